@@ -1,0 +1,35 @@
+PYTHON ?= python3
+UV := .cache/uv/bin/uv
+BIN := .venv/bin
+
+.PHONY: demo test lint e2e bench
+
+demo: .venv/.runtime
+	$(BIN)/numafit plan -f examples/cluster.yaml -f examples/workloads.yaml
+
+test: .venv/.development
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+e2e: .venv/.development
+	$(BIN)/pytest -m e2e -s --timeout 3600 tests/e2e $(ARGS)
+
+bench: .venv/.development
+	$(BIN)/python -m tools.bench $(ARGS)
+
+$(UV):
+	$(PYTHON) -m venv .cache/uv
+	.cache/uv/bin/python -m pip install --quiet uv
+
+.venv/.runtime: pyproject.toml uv.lock | $(UV)
+	$(UV) sync --quiet --frozen --inexact --no-dev --python $(PYTHON)
+	touch $@
+
+.venv/.development: pyproject.toml uv.lock | $(UV)
+	$(UV) sync --quiet --frozen --inexact --all-extras --python $(PYTHON)
+	touch $@

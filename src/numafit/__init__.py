@@ -1,0 +1,1 @@
+"""A NUMA- and CPU-topology-aware scheduler."""

@@ -1,0 +1,3 @@
+from numafit.cli.app import main
+
+main()

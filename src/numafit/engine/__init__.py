@@ -1,0 +1,1 @@
+"""The ledger, the index, the fits and the ranking plugins. No I/O, no clock, no mutable globals."""

@@ -1,0 +1,1 @@
+"""Translators between manifests, other systems' objects and the model."""

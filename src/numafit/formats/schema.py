@@ -1,0 +1,160 @@
+"""Turns parsed documents into typed values, with errors that name the field and the bad value."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from typing import Any, TypeAlias, TypeVar
+
+import msgspec
+
+from numafit.model.cpuset import CpuSet, parse_list
+from numafit.model.errors import InputError, shown
+from numafit.model.resources import HUGEPAGES, Quantity, hugepages_resource, parse_amount, parse_quantity
+
+T = TypeVar("T")
+Document: TypeAlias = Mapping[str, Any]
+ListText: TypeAlias = str | int  # YAML reads the CPU list `5` as a number
+
+_STEP = re.compile(r"\.(\w+)|\[(\d+|\.\.\.)\]")
+_KINDS = {"str": "text", "int": "a whole number", "float": "a number", "bool": "true or false"}
+_KINDS |= {"object": "a mapping", "array": "a list"}
+
+
+class Owner(msgspec.Struct):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(msgspec.Struct, rename="camel"):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str | int = ""
+    labels: dict[Any, Any] = {}
+    annotations: dict[Any, Any] = {}
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    owner_references: list[Owner] = []
+
+    @property
+    def created(self) -> float:
+        return self.creation_timestamp.timestamp() if self.creation_timestamp else 0.0
+
+
+def convert(value: object, target: type[T], path: str = "") -> T:
+    """`value` as `target`. A null field counts as absent. `path` says where `value` stands in its object."""
+    try:
+        return msgspec.convert(value, target, strict=False)
+    except msgspec.ValidationError:
+        value = _without_nulls(value)  # rare, so the common case does not pay for the copy
+    try:
+        return msgspec.convert(value, target, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(_explain(str(error), value, target, path)) from None
+
+
+def at(path: str, parse: Callable[..., T], *arguments: Any) -> T:
+    """Call `parse`, and put `path` in front of any complaint."""
+    try:
+        return parse(*arguments)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def cpu_list(value: ListText, path: str) -> CpuSet:
+    return at(path, parse_list, str(value))
+
+
+def resource_list(values: Mapping[str, Quantity | None], path: str) -> dict[str, int]:
+    """Amounts by resource. Hugepage sizes get one spelling."""
+    found = {}
+    for name, value in values.items():
+        if value is not None:
+            try:
+                found[resource_name(name)] = parse_amount(name, value)
+            except InputError as error:
+                raise InputError(f"{path}.{name}: {error}") from None
+    return found
+
+
+def resource_name(name: str) -> str:
+    return hugepages_resource(parse_quantity(name.removeprefix(HUGEPAGES))) if name.startswith(HUGEPAGES) else name
+
+
+def text_of(value: object) -> str:
+    """A label or annotation value as its author meant it, although YAML read an unquoted one as something else."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else msgspec.json.encode(value, enc_hook=str).decode().strip('"')
+
+
+def texts(values: Mapping[Any, Any]) -> dict[str, str]:
+    return {text_of(key): text_of(value) for key, value in values.items()}
+
+
+def suggestion(word: str, valid: Iterable[str]) -> str:
+    """The remedy for a word that is not among the valid ones."""
+    by_lower = {name.lower(): name for name in valid}
+    close = difflib.get_close_matches(word[:100].lower(), by_lower, n=1)
+    listed = f"use one of {', '.join(by_lower.values())}"
+    return f"did you mean {by_lower[close[0]]}? Otherwise {listed}" if close else listed
+
+
+def _without_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value if item is not None]
+    return value
+
+
+def _explain(message: str, value: Any, target: type, path: str) -> str:
+    cause, _, location = message.partition(" - at `")
+    schema = msgspec.inspect.type_info(target)
+    for name, index in _STEP.findall(location.rpartition("$")[2]):
+        schema = _child(schema, name)
+        key = name or (int(index) if index != "..." else _bad_key(value, schema))
+        try:
+            path, value = (f"{path}[{key}]" if isinstance(value, list) else f"{path}.{key}"), value[key]
+        except (LookupError, TypeError):
+            break
+    where = f"{path.lstrip('.')}: " if path else ""
+    if unknown := re.match(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
+        fields = [field.encode_name for field in getattr(_container(schema), "fields", ())]
+        return f"{where}unknown field {shown(unknown[1])}; {suggestion(unknown[1], fields)}"
+    if missing := re.match(r"Object missing required field `(.*)`", cause):
+        return f"{where}{missing[1]} is missing; add it"
+    if wanted := re.match(r"Expected `([^`]*)`, got", cause):
+        kinds = [_KINDS.get(kind, kind) for kind in wanted[1].split(" | ") if kind != "null"]
+        return f"{where}{shown(value)} is not valid here; write {' or '.join(kinds)}"
+    return f"{where}{shown(value)} is not valid here: {cause.replace('`', '')}"
+
+
+def _container(schema: Any) -> Any:
+    """The member of a union that has fields or items."""
+    members = getattr(schema, "types", ())
+    return next((member for member in members if {"fields", "item_type", "value_type"} & set(dir(member))), schema)
+
+
+def _child(schema: Any, name: str) -> Any:
+    schema = _container(schema)
+    if name:
+        return next((field.type for field in getattr(schema, "fields", ()) if field.encode_name == name), None)
+    return getattr(schema, "item_type", None) or getattr(schema, "value_type", None)
+
+
+def _bad_key(mapping: Any, item_schema: Any) -> Any:
+    """msgspec does not say which entry of a mapping it refused: find the first of the wrong shape."""
+    nested = _container(item_schema)
+    shape = list if hasattr(nested, "item_type") else dict if {"fields", "value_type"} & set(dir(nested)) else None
+    entries = list(mapping.items()) if isinstance(mapping, dict) else []
+    for key, item in entries:
+        if not isinstance(item, shape) if shape else isinstance(item, dict | list | bool):
+            return key
+        if isinstance(nested, msgspec.inspect.IntType) and not str(item).isdecimal():
+            return key
+    return entries[0][0] if len(entries) == 1 else "..."

@@ -1,0 +1,58 @@
+"""What a pod holds on a node, whether planned, predicted or reported."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from numafit.model.cpuset import CpuSet
+
+
+class Mode(StrEnum):
+    PIN = "pin"  # numafit picks the CPUs and its agent enforces them
+    PREDICT = "predict"  # the kubelet picks them
+
+
+class MemoryBlock(Struct, frozen=True):
+    """One allocation of the kubelet's memory manager. It ties its cells together even at 0 bytes."""
+
+    resource: str
+    bytes: int
+    cells: tuple[int, ...]
+
+
+class Charge(Struct, frozen=True):
+    """An amount that a pod takes from one cell. CPU is in millicores."""
+
+    cell: int
+    resource: str
+    amount: int
+
+
+class ContainerPlacement(Struct, frozen=True):
+    name: str
+    cpus: CpuSet = 0  # 0 is the shared pool
+    exclusive: bool = False
+    mems: tuple[int, ...] = ()  # empty is any memory
+    follows_pool: bool = False  # a `cell` binding: `cpus` moves with the shared pool's part of `Placement.pool_cells`
+    init: bool = False  # a plain init container, listed only for what the kubelet holds for it
+    blocks: tuple[MemoryBlock, ...] = ()
+    devices: tuple[tuple[str, str], ...] = ()  # (resource, id)
+
+
+class Placement(Struct, frozen=True):
+    mode: Mode | None = None  # None on a node that has no report
+    cells: tuple[int, ...] = ()
+    containers: tuple[ContainerPlacement, ...] = ()
+    charges: tuple[Charge, ...] = ()  # exclusive CPUs, memory, hugepages and devices
+    pool_cells: tuple[tuple[int, int], ...] = ()  # a `cell` binding: (cell, millicores asked of its shared pool)
+    guessed: tuple[str, ...] = ()  # device resources whose cells the kubelet picks at random
+    warnings: tuple[str, ...] = ()
+    foreign: bool = False  # ACK's or Koordinator's: it counts as held, and their agent enforces it
+
+    @property
+    def exclusive_cpus(self) -> CpuSet:
+        cpus = 0
+        for container in self.containers:
+            if container.exclusive:
+                cpus |= container.cpus
+        return cpus

@@ -1,0 +1,67 @@
+"""A pod, as far as scheduling reads it."""
+
+from enum import Flag, StrEnum, auto
+
+from msgspec import Struct
+
+from numafit.model.constraints import Constraints
+from numafit.model.placement import Placement
+from numafit.model.refusal import Refusal
+from numafit.model.request import Request
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    UNKNOWN = "Unknown"
+
+
+class Dialect(Flag):
+    """The foreign annotations that a pod used, and so expects its result in."""
+
+    NONE = 0
+    ACK = auto()
+    KOORDINATOR = auto()
+
+
+class Pod(Struct, frozen=True, kw_only=True):
+    uid: str
+    namespace: str
+    name: str
+    request: Request
+    labels: dict[str, str] = {}
+    constraints: Constraints = Constraints()
+    dialect: Dialect = Dialect.NONE
+    problem: Refusal | None = None  # keeps it Pending whatever the nodes: a bad annotation, a gate, a resource claim
+    notes: tuple[str, ...] = ()  # wishes that cannot be promised; they join the placement's warnings
+
+    scheduler: str = ""
+    priority: int | None = None  # None takes the PriorityClass's value
+    priority_class: str = ""
+    may_preempt: bool = True
+    preemptable: bool = True
+    created: float = 0.0  # seconds since the epoch; 0 in a manifest that was never stored
+    group: str = ""  # the PodGroup in the same namespace
+    task: str = ""  # its role in the group, for minTaskMember
+    queue: str = ""
+    owner: str = ""  # the controller, as "Kind/name"
+
+    resource_version: str = ""
+    node: str = ""
+    nominated_node: str = ""
+    placement: Placement | None = None  # from its annotations, if they belong to this pod on this node
+    phase: Phase = Phase.PENDING
+    admitted: bool = False  # the kubelet has reported on its containers
+    started: float = 0.0
+    terminating: bool = False
+    waiting_message: str = ""  # what its PodScheduled=False condition says now
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def ended(self) -> bool:
+        return self.phase is Phase.SUCCEEDED or self.phase is Phase.FAILED

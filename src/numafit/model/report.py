@@ -1,0 +1,76 @@
+"""What a node says about itself: its hardware, its kubelet, and who holds what."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from numafit.model.kubelet import KubeletSettings
+from numafit.model.placement import Charge, ContainerPlacement
+from numafit.model.topology import Topology
+
+
+class Source(IntEnum):
+    """Where a node has several reports, the highest wins."""
+
+    NODE_RESOURCE_TOPOLOGY = 1
+    NUMATOPOLOGY = 2
+    NODE_TOPOLOGY = 3
+
+
+class ReportedPod(Struct, frozen=True):
+    """A pod that is active on the node. It is listed even if it holds nothing, which confirms its admission."""
+
+    uid: str
+    namespace: str = ""
+    name: str = ""
+    containers: tuple[ContainerPlacement, ...] = ()
+
+
+class Conflict(Struct, frozen=True):
+    """A placement that the agent does not enforce."""
+
+    uid: str
+    message: str
+    incumbent: str = ""  # the UID of the pod that holds its CPUs, if that is the cause
+
+
+class MemoryCell(Struct, frozen=True):
+    """The kubelet's memory manager's own books for one cell, which depend on the order of past pods."""
+
+    cell: int
+    group: tuple[int, ...]
+    free: tuple[tuple[str, int], ...]
+
+
+class Counts(Struct, frozen=True):
+    """Use per cell from a report that does not say which pod holds what."""
+
+    used: tuple[Charge, ...] = ()
+    cpus: int = 0  # the CPUs in use, where the report has ids
+    fingerprint: str = ""  # of the pods that it covers
+    exclusive_only: bool = False  # the fingerprint leaves out pods with no exclusive resources
+
+
+class AgentStatus(Struct, frozen=True):
+    """Present only if numafit's agent published the report. Its heartbeat is then expected."""
+
+    version: str = ""
+    boot_id: str = ""
+    enforcement: str = ""  # "nri", "cgroup", or "" where the agent only reports
+    halted: str = ""  # why it has stopped enforcing on a pin node, which then takes no pinned pods
+    warnings: tuple[str, ...] = ()
+
+
+class NodeReport(Struct, frozen=True):
+    name: str
+    topology: Topology
+    kubelet: KubeletSettings = KubeletSettings()
+    source: Source = Source.NODE_TOPOLOGY
+    counts_only: bool = False  # the topology's CPU and device ids are made up and never shown
+    labels: dict[str, str] = {}
+    agent: AgentStatus | None = None
+    pods: tuple[ReportedPod, ...] = ()
+    conflicts: tuple[Conflict, ...] = ()
+    memory_cells: tuple[MemoryCell, ...] = ()
+    unplanned: tuple[Charge, ...] = ()  # unreclaimable memory and hugepages in use beyond what is charged there
+    counts: Counts | None = None

@@ -1,0 +1,83 @@
+"""What a pod asks of a node: the one request type that every annotation dialect is translated into."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from numafit.model.resources import Amounts
+
+
+class Policy(StrEnum):
+    NONE = "none"
+    BEST_EFFORT = "best-effort"
+    RESTRICTED = "restricted"
+    SINGLE_NUMA_NODE = "single-numa-node"
+
+
+class Bind(StrEnum):
+    CORES = "cores"
+    CACHE = "cache"
+    CELL = "cell"
+
+
+class Smt(StrEnum):
+    FULL = "full"
+    SPREAD = "spread"
+
+
+class Qos(StrEnum):
+    GUARANTEED = "Guaranteed"
+    BURSTABLE = "Burstable"
+    BEST_EFFORT = "BestEffort"
+
+
+class Role(StrEnum):
+    INIT = "init"
+    SIDECAR = "sidecar"
+    APP = "app"
+
+
+class Container(Struct, frozen=True):
+    name: str
+    role: Role = Role.APP
+    cpu: int = 0  # the request, in millicores
+    cpu_limit: int = 0  # millicores; 0 is none
+    memory: Amounts = ()  # requests of memory and hugepages
+    devices: Amounts = ()  # limits of extended resources
+    guaranteed: bool = False  # its own CPU and memory requests equal its limits
+
+    @property
+    def bound_cpus(self) -> int:
+        """How many CPUs `cores` gives it on a pin node."""
+        return 0 if self.role is Role.INIT or self.cpu_limit % 1000 else self.cpu_limit // 1000
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether those CPUs are its alone."""
+        return self.cpu == self.cpu_limit and self.bound_cpus > 0
+
+
+class Alignment(Struct, frozen=True):
+    """A pod's annotations with the defaults filled in. With neither policy nor binding, the kubelet decides."""
+
+    policy: Policy | None = None
+    bind: Bind | None = None
+    bind_explicit: bool = False  # named by the pod, not implied by its policy
+    smt: Smt | None = None
+    smt_required: bool = True  # Koordinator has a preferred form
+    isolated: bool = False
+
+    @property
+    def strict(self) -> bool:
+        return self.policy is Policy.SINGLE_NUMA_NODE or self.policy is Policy.RESTRICTED
+
+
+class Request(Struct, frozen=True, cache_hash=True):
+    """Pods with equal requests fit the same cells, so this is also the key of every per-shape cache."""
+
+    containers: tuple[Container, ...]  # init containers and sidecars as listed, then app containers
+    qos: Qos
+    total: Amounts  # what the node's totals are charged, overhead included, without the pod count
+    alignment: Alignment = Alignment()
+    pod_level: Amounts = ()  # spec.resources.requests, where the pod has them
+    overhead: Amounts = ()
