@@ -1,0 +1,32 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Level(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option(
+        "--kubeconfig",
+        help="The kubeconfig file. By default $KUBECONFIG, ~/.kube/config, or the pod's service account.",
+    ),
+]
+Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context. By default the current one.")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="The namespace. By default the context's.")]
+Listen = Annotated[
+    str | None,
+    typer.Option(
+        "--listen", metavar="HOST:PORT", help="Where to serve /healthz, /readyz and /metrics. By default on loopback."
+    ),
+]
+LogLevel = Annotated[Level, typer.Option("--log-level", case_sensitive=False, help="The least level that is logged.")]

@@ -1,0 +1,213 @@
+"""Requests to the API server."""
+
+import asyncio
+import random
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from numafit.kube.credentials import Credentials, load_credentials
+from numafit.kube.resources import Resource
+from numafit.model.errors import NumafitError
+
+Object: TypeAlias = dict[str, Any]
+Params: TypeAlias = Mapping[str, str | int]
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+PAGE_SIZE = 500
+
+_TIMEOUT = aiohttp.ClientTimeout(total=30)
+_THROTTLED_TRIES = 10
+_LONGEST_RETRY_AFTER = 30
+_BROKEN = (aiohttp.ClientError, OSError, TimeoutError)
+
+
+class ApiError(NumafitError):
+    """A refusal by the API server. Status 0 means that no reply came."""
+
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.reason = status, reason
+
+    @classmethod
+    def from_status(cls, status: Object) -> "ApiError":
+        return cls(status.get("code", 500), status.get("reason", ""), status.get("message", "no message"))
+
+    @property
+    def uncertain(self) -> bool:
+        """Whether a write may have happened all the same, or may yet."""
+        return self.status == 0 or self.status >= 500
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same request may succeed later."""
+        return self.uncertain or self.status in (401, 429)
+
+
+class Client:
+    """Every method raises `ApiError`. A 429 is waited out, and a 401 is retried once with a fresh token."""
+
+    def __init__(self, session: aiohttp.ClientSession, credentials: Credentials) -> None:
+        self.credentials = credentials
+        self._session = session
+
+    async def get(self, path: str, params: Params | None = None) -> Object:
+        return _decode(await self.send("GET", path, params=params))
+
+    async def find(self, path: str) -> Object | None:
+        """The object, or None if there is none."""
+        try:
+            return await self.get(path)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    async def create(self, path: str, body: Object) -> Object:
+        return _decode(await self.send("POST", path, body))
+
+    async def replace(self, path: str, body: Object) -> Object:
+        return _decode(await self.send("PUT", path, body))
+
+    async def patch(self, path: str, body: Object, content_type: str = MERGE_PATCH) -> Object:
+        return _decode(await self.send("PATCH", path, body, content_type))
+
+    async def apply(self, path: str, body: Object) -> Object:
+        """Create or update in one request, by server-side apply."""
+        params = {"fieldManager": "numafit", "force": "true"}
+        return _decode(await self.send("PATCH", path, body, "application/apply-patch+yaml", params))
+
+    async def delete(self, path: str, uid: str = "") -> None:
+        """With a UID, a newer object of the same name is spared, and the reply is 409."""
+        await self.send("DELETE", path, {"preconditions": {"uid": uid}} if uid else None)
+
+    async def pages(
+        self, resource: Resource, namespace: str = "", params: Params | None = None
+    ) -> AsyncIterator[Object]:
+        """The pages of one consistent listing. Items get the `apiVersion` and `kind` that the server leaves out."""
+        query = {**(params or {}), "limit": PAGE_SIZE}
+        while True:
+            page = await self.get(resource.path(namespace=namespace), query)
+            page["items"] = page.get("items") or []
+            for item in page["items"]:
+                item["apiVersion"], item["kind"] = resource.api_version, resource.kind
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query["continue"] = token
+
+    async def list(self, resource: Resource, namespace: str = "", params: Params | None = None) -> list[Object]:
+        return [item async for page in self.pages(resource, namespace, params) for item in page["items"]]
+
+    async def send(
+        self, method: str, path: str, body: Object | None = None, content_type: str = JSON, params: Params | None = None
+    ) -> bytes:
+        """The reply as it came, for callers that do not need it decoded."""
+        data = None if body is None else msgspec.json.encode(body)
+        try:
+            async with await self._open(method, path, data, content_type, params, _TIMEOUT) as response:
+                return await response.read()
+        except _BROKEN as error:
+            raise self._no_reply(error) from None
+
+    async def stream(self, path: str, params: Params, silence: float) -> AsyncGenerator[bytes, None]:
+        """Runs of whole lines, until the server ends the reply. Fails after `silence` seconds without a byte."""
+        timeout = aiohttp.ClientTimeout(connect=_TIMEOUT.total, sock_read=silence)
+        try:
+            async with await self._open("GET", path, None, JSON, params, timeout) as response:
+                rest = b""
+                async for chunk in response.content.iter_any():
+                    lines, _, rest = (rest + chunk).rpartition(b"\n")
+                    if lines:
+                        yield lines
+        except _BROKEN as error:
+            raise self._no_reply(error) from None
+
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        data: bytes | None,
+        content_type: str,
+        params: Params | None,
+        timeout: aiohttp.ClientTimeout,  # noqa: ASYNC109
+    ) -> aiohttp.ClientResponse:
+        credentials, refreshed, throttled = self.credentials, False, 0
+        while True:
+            headers = {"Content-Type": content_type}
+            if token := await credentials.token():
+                headers["Authorization"] = f"Bearer {token}"
+            response = await self._session.request(
+                method,
+                URL(credentials.server + path, encoded=True),
+                data=data,
+                params=params,
+                headers=headers,
+                timeout=timeout,
+                allow_redirects=False,
+                proxy=credentials.proxy,
+                server_hostname=credentials.tls_server_name,
+            )
+            if response.status < 300:
+                return response
+            async with response:
+                error = _refusal(response.status, await response.read())
+            if error.status == 401 and not refreshed:
+                credentials.forget_token()
+                refreshed = True
+            elif error.status == 429 and throttled < _THROTTLED_TRIES:
+                throttled += 1
+                wait = response.headers.get("Retry-After", "")
+                await asyncio.sleep(min(int(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 1)
+            else:
+                raise error
+
+    def _no_reply(self, error: Exception) -> ApiError:
+        cause = str(error) or "timed out"
+        return ApiError(0, "NoReply", f"no reply from {self.credentials.server}: {cause}; check that it is reachable")
+
+
+@asynccontextmanager
+async def connect(kubeconfig: Path | None = None, context: str | None = None) -> AsyncIterator[Client]:
+    credentials = load_credentials(kubeconfig, context)
+    await credentials.token()  # fail now if it cannot be had
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=credentials.tls, limit=0),  # callers bound their own concurrency
+        headers={"User-Agent": "numafit", "Accept": JSON},
+        cookie_jar=aiohttp.DummyCookieJar(),
+    ) as session:
+        yield Client(session, credentials)
+
+
+def backoff(first: float = 0.2, longest: float = 5.0) -> Iterator[float]:
+    """Pauses between tries. They vary, so that a fleet does not return to a restarted server all at once."""
+    while True:
+        yield first * random.uniform(0.75, 1.25)
+        first = min(2 * first, longest)
+
+
+def timestamp() -> str:
+    """Now, as a Kubernetes MicroTime. Fields of type Time accept it too."""
+    return datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def _decode(data: bytes) -> Object:
+    try:
+        return msgspec.json.decode(data, type=dict)
+    except msgspec.DecodeError:
+        raise ApiError(502, "", f"the reply {data[:80]!r} is not from Kubernetes; check the server's address") from None
+
+
+def _refusal(status: int, data: bytes) -> ApiError:
+    try:
+        return ApiError.from_status(_decode(data) | {"code": status})
+    except ApiError:
+        return ApiError(status, "", f"HTTP {status}: {data[:200].decode(errors='replace').strip()}")

@@ -1,0 +1,43 @@
+"""Where each kind of object lives on the API server."""
+
+from urllib.parse import quote
+
+from msgspec import Struct
+
+
+class Resource(Struct, frozen=True):
+    api_version: str
+    kind: str
+    plural: str
+
+    def path(self, name: str = "", namespace: str = "", subresource: str = "") -> str:
+        """With no name it is the collection; with no namespace, the whole cluster's."""
+        path = f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
+        if namespace:
+            path += f"/namespaces/{quote(namespace, safe='')}"
+        path += f"/{self.plural}"
+        if name:
+            path += f"/{quote(name, safe='')}"
+        return f"{path}/{subresource}" if subresource else path
+
+
+PODS = Resource("v1", "Pod", "pods")
+NODES = Resource("v1", "Node", "nodes")
+NAMESPACES = Resource("v1", "Namespace", "namespaces")
+CLAIMS = Resource("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+VOLUMES = Resource("v1", "PersistentVolume", "persistentvolumes")
+STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses")
+CSI_NODES = Resource("storage.k8s.io/v1", "CSINode", "csinodes")
+EVENTS = Resource("events.k8s.io/v1", "Event", "events")
+LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
+PRIORITY_CLASSES = Resource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+DISRUPTION_BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+
+NODE_TOPOLOGIES = Resource("numafit.io/v1alpha1", "NodeTopology", "nodetopologies")
+NRTS = Resource("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", "noderesourcetopologies")
+OLD_NRTS = Resource("topology.node.k8s.io/v1alpha1", "NodeResourceTopology", "noderesourcetopologies")
+NUMATOPOLOGIES = Resource("nodeinfo.volcano.sh/v1alpha1", "Numatopology", "numatopologies")
+VOLCANO_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
+VOLCANO_QUEUES = Resource("scheduling.volcano.sh/v1beta1", "Queue", "queues")
+VOLCANO_JOBS = Resource("batch.volcano.sh/v1alpha1", "Job", "jobs")
+COSCHEDULING_GROUPS = Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")

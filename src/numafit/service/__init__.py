@@ -1,0 +1,1 @@
+"""What both long-running programs need: logs, probes and metrics."""
