@@ -1,0 +1,70 @@
+"""The kubelet of one kind of machine."""
+
+from numafit.engine.kubelet.admission import Admission, Attempt, Machine
+from numafit.engine.kubelet.books import MemoryBooks
+from numafit.engine.kubelet.cpus import CpuManager
+from numafit.engine.kubelet.demand import Managers, demand_of
+from numafit.engine.kubelet.devices import DevicePool
+from numafit.engine.kubelet.memory import memory_capacity
+from numafit.engine.kubelet.merge import TopologyManager
+from numafit.model.cpuset import CpuSet
+from numafit.model.kubelet import KubeletSettings
+from numafit.model.refusal import Reason, Refusal
+from numafit.model.request import Policy, Request
+from numafit.model.topology import Topology
+
+MAX_OUTCOMES = 512  # of one pod's arbitrary device choices; with more, the pod is refused
+
+_UNLUCKY = "the kubelet may reject it ({reason}), depending on which devices it gives to the pod's first containers"
+
+
+class Kubelet:
+    """Holds no state of a node, so identical machines share one."""
+
+    def __init__(self, topology: Topology, settings: KubeletSettings) -> None:
+        cpus = CpuManager(topology, settings)
+        capacity = memory_capacity(topology, settings)
+        self.reserved_cpus: CpuSet = cpus.reserved
+        self.allocatable_memory = dict(zip(capacity.resources, capacity.allocatable, strict=True))
+        self.empty_books = MemoryBooks.empty(capacity)
+
+        pod_scope = settings.pod_scope and settings.policy is not Policy.NONE
+        pools = {resource: DevicePool(resource, topology) for resource in {d.resource for d in topology.devices}}
+        self._machine = Machine(settings.policy, pod_scope, TopologyManager(topology, settings), cpus, pools)
+        self._managers = Managers(
+            settings.static_cpus, settings.static_memory, settings.pod_level_resource_managers, pod_scope
+        )
+        # Otherwise only the number of free devices decides a verdict.
+        self._cells_decide = settings.policy is not Policy.NONE and (
+            settings.policy is not Policy.BEST_EFFORT or settings.static_memory
+        )
+
+    def admit(
+        self, request: Request, taken_cpus: CpuSet, books: MemoryBooks, taken_devices: frozenset[tuple[str, str]]
+    ) -> Admission | Refusal:
+        """What the managers would give the pod. Its own annotations and the node's totals play no part."""
+        demand = demand_of(request, self._managers)
+        free_cpus = self._machine.cpus.allocatable & ~taken_cpus
+        attempt = Attempt(self._machine, free_cpus, books, taken_devices, ())
+        outcome = attempt.run(demand)
+        if isinstance(outcome, Refusal) or not attempt.forks or not self._cells_decide:
+            return outcome
+        reason = Reason.KUBELET_ALLOCATION
+        for _ in range(MAX_OUTCOMES):
+            script = _next_script(attempt)
+            if not script:
+                return outcome
+            attempt = Attempt(self._machine, free_cpus, books, taken_devices, script)
+            if isinstance(other := attempt.run(demand), Refusal):
+                reason = other.reason
+                break
+        return Refusal(reason, _UNLUCKY.format(reason=reason))
+
+
+def _next_script(attempt: Attempt) -> list[int]:
+    """The next way at the last choice that has one; empty when all were tried."""
+    ways = [*attempt.script, *[0] * len(attempt.forks)]
+    for depth in reversed(range(len(attempt.forks))):
+        if attempt.forks[depth]:
+            return [*ways[:depth], ways[depth] + 1]
+    return []

@@ -1,0 +1,71 @@
+"""Replay what a real kubelet answered. The state is the model's own throughout, except for device ids."""
+
+import pytest
+from msgspec import structs
+
+from numafit.engine.kubelet import Kubelet
+from numafit.formats.pod import read_pod
+from numafit.model.cpuset import parse_list, union
+from numafit.model.refusal import Refusal
+from tests.support.recordings import NAMES, Recording, held, memory_cells, pending_pod
+
+
+class Replay:
+    def __init__(self, recording):
+        self.topology, self.settings = recording.report.topology, recording.report.kubelet
+        self.kubelet = Kubelet(self.topology, self.settings)
+        self.books = self.kubelet.empty_books
+        self.pods = {}
+
+    @property
+    def containers(self):
+        return [container for pod in self.pods.values() for container in pod]
+
+    @property
+    def cpus(self):
+        return union(container.cpus for container in self.containers)
+
+    def delete(self, step):
+        self.books = self.books.release(self.pods.pop(step["name"]))
+        self.check_state(step["after"])
+
+    def create(self, step):
+        devices = frozenset(device for container in self.containers for device in container.devices)
+        outcome = self.kubelet.admit(read_pod(pending_pod(step)).request, self.cpus, self.books, devices)
+        if not step["admitted"]:
+            # The node's totals are checked after the managers have allocated.
+            expected = None if step["reason"].startswith("OutOf") else step["reason"]
+            assert (outcome.reason if isinstance(outcome, Refusal) else None) == expected, step["name"]
+            return
+        assert not isinstance(outcome, Refusal), f"{step['name']}: {outcome}"
+        recorded = held(step)
+        assert self.comparable(outcome.containers, outcome) == self.comparable(recorded, outcome), step["name"]
+        self.pods[step["name"]] = recorded
+        self.books = self.books.hold(recorded)
+        self.check_state(step["after"])
+        if "running" in step:
+            self.books = self.books.release(container for container in recorded if container.init)
+            self.pods[step["name"]] = held(step, running=True)
+            self.check_state(step["running"]["after"])
+
+    def comparable(self, containers, admission):
+        """Devices by their cells, or only by their number where the model calls the cells a guess."""
+        cells = {(d.resource, d.id): () if d.resource in admission.guessed else d.cells for d in self.topology.devices}
+        return [structs.replace(c, devices=sorted((key[0], cells[key]) for key in c.devices)) for c in containers]
+
+    def check_state(self, state):
+        closed = self.kubelet.reserved_cpus if self.settings.strict_cpu_reservation else 0
+        if self.settings.static_cpus:
+            assert self.topology.online & ~self.cpus & ~closed == parse_list(state["shared_cpus"])
+        for cell, books in state.get("memory", {}).items():
+            assert self.books.assignments[int(cell)] == books["assignments"]
+        assert self.books.corrected(memory_cells(state)) == self.books
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_model_gives_every_recorded_answer(name):
+    recording = Recording(name)
+    replay = Replay(recording)
+    replay.check_state(recording.document["initial"])
+    for step in recording.steps:
+        getattr(replay, step["op"])(step)
