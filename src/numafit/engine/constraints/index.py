@@ -1,0 +1,111 @@
+"""The one entry to every ordinary constraint."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from numafit.engine.constraints.affinity import PodAffinities
+from numafit.engine.constraints.catalog import StorageObject
+from numafit.engine.constraints.census import Census, Placed
+from numafit.engine.constraints.exclusive import Exclusives
+from numafit.engine.constraints.nodes import NodeVerdicts, image_scores
+from numafit.engine.constraints.spread import spread_refusals, spread_scores
+from numafit.engine.constraints.table import Cache, Mask, NodeTable, Refused, Scores
+from numafit.engine.constraints.volumes import Volumes
+from numafit.model.constraints import Namespace, NodeRules
+from numafit.model.node import Node
+from numafit.model.pod import Pod
+from numafit.model.refusal import Reason, Refusal
+
+ClusterObject: TypeAlias = Namespace | StorageObject
+
+
+class ConstraintIndex:
+    """Answers for all nodes at once. A pod with no constraints costs a look-up and leaves nothing behind."""
+
+    def __init__(self, placed: Placed) -> None:
+        """`placed` lists every pod that has been added and not removed, with its node. Only queries call it."""
+        self._census = Census(placed)
+        self._affinities = PodAffinities(self._census)
+        self._exclusives = Exclusives()
+        self._volumes = Volumes()
+        self.set_nodes(())
+
+    def set_nodes(self, nodes: Sequence[Node]) -> None:
+        """A node's position is its column in every array. Call this before the next query after any node changed."""
+        table = self._table = NodeTable(nodes)
+        self._verdicts: Cache[NodeRules, NodeVerdicts] = Cache(lambda rules: NodeVerdicts(table, rules))
+        self._images = image_scores(table)
+        for part in (self._census, self._affinities, self._exclusives, self._volumes):
+            part.set_table(table)
+
+    def add_pod(self, pod: Pod, node: str) -> None:
+        if self._census.active or not pod.constraints.plain:
+            self._count(pod, node, 1)
+
+    def remove_pod(self, pod: Pod, node: str) -> None:
+        """`pod` must be as it was when it was added."""
+        if self._census.active or not pod.constraints.plain:
+            self._count(pod, node, -1)
+
+    def apply(self, obj: ClusterObject) -> None:
+        if isinstance(obj, Namespace):
+            self._census.set_namespace(obj)
+        else:
+            self._volumes.set_object(obj, present=True)
+
+    def delete(self, obj: ClusterObject) -> None:
+        if isinstance(obj, Namespace):
+            self._census.set_namespace(Namespace(obj.name))
+        else:
+            self._volumes.set_object(obj, present=False)
+
+    def refusals(self, pod: Pod) -> Sequence[Refused]:
+        """Each rule that refuses some node, with those nodes, in kube-scheduler's order. The masks are read-only."""
+        verdicts = self._verdicts[pod.constraints.nodes]
+        if pod.constraints.plain and not self._affinities.repelling.index.by_key:
+            return verdicts.refusals
+        if obstacle := self._obstacle(pod):
+            return [(obstacle, self._table.every())] if self._table.size else []
+        return [*verdicts.refusals, *(refused for refused in self._refusals(pod, verdicts) if refused[1].any())]
+
+    def preferences(self, pod: Pod, feasible: Mask) -> Mapping[str, Scores]:
+        """kube-scheduler's scores from 0 to 100, by plugin. One that gives all feasible nodes the same is left out."""
+        constraints = pod.constraints
+        verdicts, images = self._verdicts[constraints.nodes], self._images[constraints.images]
+        alone = constraints.plain and not self._affinities.preferring.index.by_key
+        if (alone and verdicts.indifferent and images is None) or not feasible.any():
+            return {}
+        found = dict(verdicts.preferences(feasible))
+        found.update(self._affinities.preferences(pod, feasible))
+        if constraints.soft_spread:
+            found["podtopologyspread"] = spread_scores(pod, feasible, self._table, verdicts, self._census)
+        if images is not None:
+            found["imagelocality"] = images
+        first = feasible.argmax()
+        return {name: scores for name, scores in found.items() if (feasible & (scores != scores[first])).any()}
+
+    def claims_to_provision(self, pod: Pod) -> tuple[str, ...]:
+        """The pod's late-binding claims that have no volume yet. Each must name the pod's node before the Binding."""
+        return self._volumes.to_provision(pod) if pod.constraints.claims else ()
+
+    def _count(self, pod: Pod, node: str, change: int) -> None:
+        self._census.count(pod, node, change)
+        if not pod.constraints.plain:
+            self._affinities.count(pod.constraints, node, change)
+            self._exclusives.count(pod.constraints, node, change)
+            self._volumes.usage.count(pod, node, change)
+
+    def _obstacle(self, pod: Pod) -> Refusal | None:
+        if unknown := pod.constraints.unknown:
+            return Refusal(Reason.UNSUPPORTED, "couldn't be checked: {detail}", detail=unknown)
+        return self._volumes.obstacle(pod)
+
+    def _refusals(self, pod: Pod, verdicts: NodeVerdicts) -> Iterator[Refused]:
+        constraints = pod.constraints
+        if not constraints.plain:
+            yield from self._exclusives.port_refusals(constraints)
+            yield from self._exclusives.disk_refusals(constraints)
+            yield from self._volumes.refusals(pod)
+        if constraints.hard_spread:
+            yield from spread_refusals(pod, self._table, verdicts, self._census)
+        yield from self._affinities.refusals(pod)
