@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import msgspec
@@ -18,7 +19,11 @@ ListText: TypeAlias = str | int  # YAML reads the CPU list `5` as a number
 
 _STEP = re.compile(r"\.(\w+)|\[(\d+|\.\.\.)\]")
 _KINDS = {"str": "text", "int": "a whole number", "float": "a number", "bool": "true or false"}
-_KINDS |= {"object": "a mapping", "array": "a list"}
+_KINDS |= {"object": "a mapping", "array": "a list", "datetime": "a time such as 2026-01-31T12:00:00Z"}
+_BOOLEANS = {"y": True, "yes": True, "on": True, "n": False, "no": False, "off": False}  # as kubectl reads them
+_SPELLED_INTEGER = re.compile(r"[+-]?(0x[0-9a-fA-F]{1,16}|0o[0-7]{1,21}|[1-9](_?[0-9]){0,18})")
+
+_schema_of: Callable[[Any], Any] = cache(msgspec.inspect.type_info)
 
 
 class Owner(msgspec.Struct):
@@ -50,7 +55,7 @@ def convert(value: object, target: type[T], path: str = "") -> T:
     try:
         return msgspec.convert(value, target, strict=False)
     except msgspec.ValidationError:
-        value = _without_nulls(value)  # rare, so the common case does not pay for the copy
+        value = _as_meant(value, _schema_of(target))  # rare, so the common case does not pay for the copy
     try:
         return msgspec.convert(value, target, strict=False)
     except msgspec.ValidationError as error:
@@ -104,17 +109,37 @@ def suggestion(word: str, valid: Iterable[str]) -> str:
     return f"did you mean {by_lower[close[0]]}? Otherwise {listed}" if close else listed
 
 
-def _without_nulls(value: object) -> object:
+def _as_meant(value: object, schema: Any) -> object:
+    """Without nulls, and with each unquoted scalar as the type that its field calls for."""
+    if schema is None or isinstance(schema, msgspec.inspect.AnyType):
+        return value
     if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+        named = hasattr(_container(schema), "fields")
+        return {
+            key: _as_meant(item, _child(schema, str(key) if named else ""))
+            for key, item in value.items()
+            if item is not None or isinstance(_child(schema, ""), msgspec.inspect.AnyType)
+        }
     if isinstance(value, list):
-        return [_without_nulls(item) for item in value if item is not None]
+        return [_as_meant(item, _child(schema, "")) for item in value if item is not None]
+    return _scalar_as_meant(value, {type(member) for member in getattr(schema, "types", (schema,))})
+
+
+def _scalar_as_meant(value: object, wanted: set[type]) -> object:
+    kinds = msgspec.inspect
+    if kinds.StrType in wanted:
+        own = {bool: kinds.BoolType, int: kinds.IntType, float: kinds.FloatType}.get(type(value))
+        return text_of(value) if own and own not in wanted else value
+    if isinstance(value, str) and kinds.BoolType in wanted:
+        return _BOOLEANS.get(value.lower(), value)
+    if isinstance(value, str) and kinds.IntType in wanted and _SPELLED_INTEGER.fullmatch(value):
+        return int(value, 0)
     return value
 
 
 def _explain(message: str, value: Any, target: type, path: str) -> str:
     cause, _, location = message.partition(" - at `")
-    schema = msgspec.inspect.type_info(target)
+    schema = _schema_of(target)
     for name, index in _STEP.findall(location.rpartition("$")[2]):
         schema = _child(schema, name)
         key = name or (int(index) if index != "..." else _bad_key(value, schema))
@@ -128,16 +153,31 @@ def _explain(message: str, value: Any, target: type, path: str) -> str:
         return f"{where}unknown field {shown(unknown[1])}; {suggestion(unknown[1], fields)}"
     if missing := re.match(r"Object missing required field `(.*)`", cause):
         return f"{where}{missing[1]} is missing; add it"
+    if cause.startswith("Invalid enum value") and (choices := _choices(schema)):
+        return f"{where}{shown(value)} is not valid here; {suggestion(str(value), choices)}"
+    if isinstance(value, str) and re.fullmatch(r"0[0-9]+", value) and cause.startswith("Expected `int"):
+        return f"{where}{shown(value)} could be octal or decimal; write it without the leading zero"
     if wanted := re.match(r"Expected `([^`]*)`, got", cause):
         kinds = [_KINDS.get(kind, kind) for kind in wanted[1].split(" | ") if kind != "null"]
         return f"{where}{shown(value)} is not valid here; write {' or '.join(kinds)}"
     return f"{where}{shown(value)} is not valid here: {cause.replace('`', '')}"
 
 
+def _choices(schema: Any) -> list[str]:
+    for member in getattr(schema, "types", (schema,)):
+        if isinstance(member, msgspec.inspect.EnumType):
+            return [str(choice.value) for choice in member.cls]
+        if isinstance(member, msgspec.inspect.LiteralType):
+            return [str(choice) for choice in member.values]
+    return []
+
+
 def _container(schema: Any) -> Any:
     """The member of a union that has fields or items."""
-    members = getattr(schema, "types", ())
-    return next((member for member in members if {"fields", "item_type", "value_type"} & set(dir(member))), schema)
+    for member in getattr(schema, "types", ()):
+        if hasattr(member, "fields") or hasattr(member, "item_type") or hasattr(member, "value_type"):
+            return member
+    return schema
 
 
 def _child(schema: Any, name: str) -> Any:

@@ -1,0 +1,1 @@
+"""This machine: its files, sysfs, cgroups, container runtime and kubelet."""
