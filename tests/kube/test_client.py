@@ -1,0 +1,122 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+
+from numafit.kube import credentials
+from numafit.kube.client import ApiError, connect
+from numafit.kube.credentials import load_credentials
+from numafit.kube.resources import NAMESPACES
+from numafit.model.errors import InputError
+
+DEFAULT = NAMESPACES.path("default")
+
+
+async def test_a_refusal_is_typed(plane):
+    async with connect(plane.kubeconfig) as client:
+        with pytest.raises(ApiError, match="already exists") as caught:
+            await client.create(NAMESPACES.path(), {"metadata": {"name": "default"}})
+        assert (caught.value.status, caught.value.reason, caught.value.uncertain) == (409, "AlreadyExists", False)
+        assert await client.find(NAMESPACES.path("no/such?name")) is None
+
+
+async def test_a_write_with_no_reply_is_uncertain_and_not_sent_again(proxy):
+    proxy.inject("lose-reply", "POST")
+    async with connect(proxy.kubeconfig()) as client:
+        with pytest.raises(ApiError) as caught:
+            await client.create(NAMESPACES.path(), {"metadata": {"generateName": "lost-"}})
+    assert (caught.value.uncertain, len(proxy.requests)) == (True, 1)
+
+
+async def test_waits_as_long_as_a_429_asks(proxy):
+    proxy.inject("refuse", code=429)
+    async with connect(proxy.kubeconfig()) as client:
+        began = time.monotonic()
+        assert await client.get(DEFAULT)
+    assert time.monotonic() - began >= 1
+
+
+def plugin(token_file):
+    reply = '{"apiVersion":"client.authentication.k8s.io/v1","kind":"ExecCredential","status":{"token":"%s"}}'
+    arguments = ["-c", f"printf '{reply}' $(cat {token_file})"]
+    return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": arguments}}
+
+
+USERS = {"token file": lambda path: {"tokenFile": str(path)}, "exec plugin": plugin}
+
+
+@pytest.mark.parametrize("user", USERS.values(), ids=list(USERS))
+async def test_follows_a_rotated_token(proxy, tmp_path, user):
+    token = tmp_path / "token"
+    token.write_text("first\n")
+    async with connect(proxy.kubeconfig(user(token))) as client:
+        for valid in ("first", "second"):
+            token.write_text(f"{valid}\n")
+            proxy.valid_tokens = {valid}
+            assert await client.get(DEFAULT)
+        proxy.valid_tokens = set()
+        with pytest.raises(ApiError, match="Unauthorized"):
+            await client.get(DEFAULT)
+
+
+async def test_uses_the_service_account_inside_a_pod(plane, tmp_path, monkeypatch):
+    shutil.copy(plane.ca_file, tmp_path / "ca.crt")
+    (tmp_path / "token").write_text(plane.token)
+    (tmp_path / "namespace").write_text("numafit-system")
+    monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
+    async with connect() as client:
+        assert await client.get(DEFAULT)
+        assert (client.credentials.namespace, client.credentials.in_cluster) == ("numafit-system", True)
+
+
+def test_a_token_needs_no_kubernetes_library(plane):
+    script = """if True:
+        import asyncio, pathlib, sys
+        from numafit.kube.client import connect
+        async def main():
+            async with connect(pathlib.Path(sys.argv[1])) as client:
+                await client.get("/version")
+        asyncio.run(main())
+        assert "kubernetes_asyncio" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", script, plane.kubeconfig], check=True)
+
+
+def kubeconfig(current="a", **user):
+    return json.dumps(
+        {
+            "current-context": current,
+            "clusters": [{"name": name, "cluster": {"server": f"https://{name}.invalid/"}} for name in "ab"],
+            "contexts": [{"name": name, "context": {"cluster": name, "user": "u", "namespace": name}} for name in "ab"],
+            "users": [{"name": "u", "user": user}],
+        }
+    )
+
+
+async def test_reads_the_chosen_context_and_paths_relative_to_the_file(tmp_path):
+    (tmp_path / "config").write_text(kubeconfig(tokenFile="token"))
+    (tmp_path / "token").write_text("secret\n")
+    found = load_credentials(tmp_path / "config", "b")
+    assert (found.server, found.namespace, await found.token()) == ("https://b.invalid", "b", "secret")
+
+
+BAD_KUBECONFIGS = {
+    "unknown context": (kubeconfig("c"), "has no context 'c'; pass --context with one of: a, b"),
+    "empty": ("", "has no current context"),
+    "not a mapping": ("- a", "is not a kubeconfig"),
+    "not YAML": ("{", "cannot load credentials"),
+    "missing certificate": (kubeconfig(**{"client-certificate": "gone.crt"}), "gone.crt"),
+    "impersonation": (kubeconfig(**{"as": "someone"}), "does not impersonate"),
+}
+
+
+@pytest.mark.parametrize(("text", "message"), BAD_KUBECONFIGS.values(), ids=list(BAD_KUBECONFIGS))
+def test_a_bad_kubeconfig_is_explained(tmp_path, text, message):
+    (tmp_path / "config").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_credentials(tmp_path / "config")
