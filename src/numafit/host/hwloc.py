@@ -138,7 +138,7 @@ def _latencies(root: Element, machine: Element, ids: list[int]) -> tuple[list[in
     for matrix in root.findall("distances2[@type='NUMANode'][@indexing='os']"):
         if matrix.get("name", "NUMALatency") == "NUMALatency":
             return _integers(matrix.findall("indexes")), _integers(matrix.findall("u64values"))
-    for matrix in machine.findall(f"distances[@nbobjs='{len(ids)}']"):
+    for matrix in machine.iterfind(f".//distances[@nbobjs='{len(ids)}']"):
         base = float(matrix.get("latency_base", "1"))
         return ids, [round(float(entry.get("value", "")) * base) for entry in matrix.findall("latency")]
     return [], []

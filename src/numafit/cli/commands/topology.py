@@ -1,0 +1,77 @@
+"""`numafit topology`: draw a machine, or print its NodeTopology."""
+
+import re
+import socket
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from numafit.cli.output import OUTPUT, console, print_data, print_text
+from numafit.model.errors import InputError, shown
+
+_LIVE = (Path("/"), Path("/sys"))
+_SUFFIXES = re.compile(r"(\.(tar|gz|tgz|bz2|tbz2|xz|txz|xml))+$")
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    YAML = "yaml"
+    SVG = "svg"
+
+
+def command(
+    sysfs: Annotated[
+        Path | None, typer.Option(metavar="DIR_OR_ARCHIVE", help="Read a copy of a machine's sysfs, not this machine.")
+    ] = None,
+    hwloc: Annotated[str | None, typer.Option(metavar="XML", help="Read lstopo's XML; - is standard input.")] = None,
+    output: Annotated[Format, OUTPUT] = Format.TEXT,
+    capture: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also save the topology files as a .tar.gz, for a bug report.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="The node's name. By default the host's, or the file's.")] = None,
+) -> None:
+    """Draw a machine's sockets, cells, L3 groups and cores, or print its NodeTopology."""
+    import logging
+
+    from numafit.formats.nodetopology import write_nodetopology
+    from numafit.host import sysfs_capture
+    from numafit.host.hwloc import read_hwloc
+    from numafit.host.sysfs import read_machine
+    from numafit.render.machine_view import machine_view
+    from numafit.render.svg import machine_svg
+    from numafit.render.terminal import draw_machine
+
+    if hwloc and (sysfs or capture):
+        raise InputError(f"--hwloc cannot be combined with {'--sysfs' if sysfs else '--capture'}; give one of them")
+    if name is not None and name != _node_name(name):
+        raise InputError(f"--name {shown(name)} is not a valid node name; use one such as {_node_name(name)}")
+    logging.basicConfig(format="warning: %(message)s")
+    root = sysfs or _LIVE[0]
+    name = name or _default_name(Path(hwloc) if hwloc else root)
+    if capture:
+        sysfs_capture.capture(root, capture)
+        print(f"Saved {capture}. Read it with: numafit topology --sysfs {capture}", file=sys.stderr)
+    topology = read_hwloc(hwloc) if hwloc else read_machine(root)
+    if output is Format.TEXT:
+        console().print(draw_machine(machine_view(name, topology)))
+    elif output is Format.SVG:
+        print_text(machine_svg(machine_view(name, topology)))
+    else:
+        print_data(write_nodetopology(name, topology), output)
+
+
+def _default_name(source: Path) -> str:
+    source = source.absolute()
+    if source in _LIVE:
+        return _node_name(socket.gethostname())
+    return _node_name(source.parent.name if source.name == "sys" else _SUFFIXES.sub("", source.name.lower()))
+
+
+def _node_name(text: str) -> str:
+    """The nearest DNS subdomain, which is what Kubernetes asks of a node's name."""
+    labels = (re.sub(r"[^a-z0-9-]+", "-", label).strip("-") for label in text.lower()[:253].split("."))
+    return ".".join(filter(None, labels)) or "node"
