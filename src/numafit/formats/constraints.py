@@ -82,13 +82,14 @@ def read_constraints(spec: Document, namespace: str, name: str, labels: Mapping[
             raise
         # A newer API server may have stored it, and a pod that already runs must still count on its node.
         rest = {key: value for key, value in spec.items() if key not in _STRICT_KEYS}
-        return structs.replace(read_constraints(rest, namespace, name, labels), unknown=str(error), plain=False)
+        known = _read(convert(rest, _Spec, "spec"), namespace, name, labels)
+        return _shared(structs.replace(known, unknown=str(error), plain=False))
 
 
 def _read_common(spec: Document) -> Constraints | None:
     """The constraints of a pod that has none of its own, or None for any other pod."""
     tolerations = spec.get("tolerations")
-    if not _RARE_KEYS.isdisjoint(spec) or (tolerations is not None and tolerations != _DEFAULT_TOLERATIONS):
+    if any(map(spec.get, _RARE_KEYS)) or (tolerations and tolerations != _DEFAULT_TOLERATIONS):
         return None
     for volume in spec.get("volumes", ()):
         if not volumes.VOLUME_KEYS.isdisjoint(volume.keys()):
@@ -101,7 +102,7 @@ def _read_common(spec: Document) -> Constraints | None:
             if port.get("hostPort"):
                 return None
         images += (container.get("image", ""),)
-    return _common(images, tolerations is not None)
+    return _common(images, bool(tolerations))
 
 
 @lru_cache(maxsize=4096)

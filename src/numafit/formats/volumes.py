@@ -62,6 +62,7 @@ class ClaimFields(Struct, rename="camel"):
     access_modes: list[str] = []
     resources: _Resources = field(default_factory=_Resources)
     volume_name: str = ""
+    selector: dict[str, Any] | None = None
 
 
 class _Template(Struct):
@@ -103,6 +104,7 @@ def claim_spec(found: ClaimFields, annotations: Mapping[Any, Any], path: str) ->
         size=at(f"{path}.resources.requests.storage", parse_quantity, found.resources.requests.get("storage", 0)),
         one_pod="ReadWriteOncePod" in found.access_modes,
         volume=found.volume_name,
+        selects=found.selector is not None,
     )
 
 

@@ -147,6 +147,7 @@ class ClaimSpec(Struct, frozen=True):
     size: int = 0
     one_pod: bool = False  # ReadWriteOncePod
     volume: str = ""
+    selects: bool = False  # it has a label selector, which no provisioner serves
 
 
 class ClaimUse(Struct, frozen=True):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from numafit.engine.constraints.census import Census, Query, SelectorIndex
-from numafit.engine.constraints.table import MAX_SCORE, Mask, NodeTable, Refused, Scores
+from numafit.engine.constraints.table import MAX_SCORE, Counts, Mask, NodeTable, Refused, Scores
 from numafit.engine.constraints.tally import Tally
 from numafit.model.constraints import Constraints, PodTerm
 from numafit.model.pod import Pod
@@ -34,10 +34,13 @@ class PlacedTerms:
             self.index.remove(term.pods, term)
 
     def towards(self, pod: Pod, table: NodeTable) -> Iterator[Scores]:
-        """For each term that matches the pod, its weight in every node's domain."""
+        """For each topology key, the weight in every node's domain of the terms that match the pod."""
+        by_key: dict[str, Counts] = {}
         for term in self.index.candidates(pod):
             if self._census.matches(term.pods, pod):
-                yield table.labels[term.topology_key].around(self.weights.arrays[term])
+                key, weights = term.topology_key, self.weights.arrays[term]
+                by_key[key] = by_key[key] + weights if key in by_key else weights
+        return (table.labels[key].around(weights) for key, weights in by_key.items())
 
 
 class PodAffinities:

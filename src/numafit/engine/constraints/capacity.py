@@ -10,8 +10,6 @@ from numafit.model.storage import StorageCapacity
 
 
 class Capacities:
-    """Local storage has one object for every node, and each new volume changes one, so only its nodes are redone."""
-
     def __init__(self) -> None:
         self._table = NodeTable(())
         self._objects: dict[str, StorageCapacity] = {}
@@ -40,6 +38,7 @@ class Capacities:
         by_label: dict[str, dict[str, int]] = {}
         for nodes, sizes in self._sizes.get(storage_class, {}).items():
             size = max(sizes.values())
+            # Local storage has one object for each node, too many to give each its own mask.
             if len(nodes.requirements) == 1 and (only := nodes.requirements[0]).operator is Operator.IN:
                 by_value = by_label.setdefault(only.key, {})
                 for value in only.values:

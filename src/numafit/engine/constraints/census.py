@@ -1,11 +1,12 @@
 """Which placed pods a selector matches, and which selectors match a pod, without a walk over all of either."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeAlias
 
 from msgspec import Struct
 
-from numafit.engine.constraints.table import Counts, K, NodeTable
+from numafit.engine.constraints.table import Cache, Counts, K, NodeTable
 from numafit.engine.constraints.tally import Tally
 from numafit.model.constraints import NOTHING, Namespace, Operator, PodSelector
 from numafit.model.pod import Pod
@@ -16,6 +17,7 @@ _NAME_LABEL = "kubernetes.io/metadata.name"
 _NAMESPACE, _ANY_POD = " namespace", " any"  # used like label keys, which cannot have spaces
 _KEPT_QUERIES = 512
 _KEPT_KEYS = 16
+_WALKS_BEFORE_FILING = 8
 
 
 def _anchor(selector: PodSelector) -> tuple[str, frozenset[str]]:
@@ -78,8 +80,8 @@ class Census:
         self._counts: Tally[Query] = Tally()
         self._queries: dict[Query, None] = {}  # oldest first
         self._index: SelectorIndex[Query] = SelectorIndex()
-        # By label key and value, so that only the first selector on a key walks over all pods.
-        self._pods: dict[str, dict[str, dict[tuple[str, str], Pod]]] = {}
+        self._walks: Cache[str, Iterator[int]] = Cache(lambda _: itertools.count())  # by label key
+        self._pods: dict[str, dict[str, dict[tuple[str, str], Pod]]] = {}  # by label key, value, and UID with node
         self.active = False
 
     def set_table(self, table: NodeTable) -> None:
@@ -135,23 +137,30 @@ class Census:
         self.active = True
         self._queries[query] = None
         self._index.add(query.selectors[0], query)
-        key, values = _anchor(query.selectors[0])
-        for value in values:
-            for (_, node), pod in self._by_value(key).get(value, {}).items():
-                if self._counted(query, pod):
-                    self._counts.add(query, node, 1)
+        for pod, node in self._having(*_anchor(query.selectors[0])):
+            if self._counted(query, pod):
+                self._counts.add(query, node, 1)
 
     def _forget(self, query: Query) -> None:
         del self._queries[query]
         self._index.remove(query.selectors[0], query)
         self._counts.forget(query)
 
-    def _by_value(self, key: str) -> dict[str, dict[tuple[str, str], Pod]]:
+    def _having(self, key: str, values: frozenset[str]) -> Iterable[tuple[Pod, str]]:
+        """A few selectors on a key each walk over all pods, which stores nothing. Many get the pods filed by it."""
+        if not values:
+            return ()
         if key not in self._pods:
-            if len(self._pods) >= _KEPT_KEYS:
-                del self._pods[next(iter(self._pods))]
-            by_value = self._pods[key] = {}
-            for pod, node in self._placed():
-                if (value := _value(pod, key)) is not None:
-                    by_value.setdefault(value, {})[pod.uid, node] = pod
-        return self._pods[key]
+            if next(self._walks[key]) < _WALKS_BEFORE_FILING:
+                return ((pod, node) for pod, node in self._placed() if _value(pod, key) in values)
+            self._file_by(key)
+        by_value = self._pods[key]
+        return ((pod, node) for value in values for (_, node), pod in by_value.get(value, {}).items())
+
+    def _file_by(self, key: str) -> None:
+        if len(self._pods) >= _KEPT_KEYS:
+            del self._pods[next(iter(self._pods))]
+        by_value = self._pods[key] = {}
+        for pod, node in self._placed():
+            if (value := _value(pod, key)) is not None:
+                by_value.setdefault(value, {})[pod.uid, node] = pod

@@ -7,7 +7,8 @@ from numafit.engine.constraints.affinity import PodAffinities
 from numafit.engine.constraints.catalog import StorageObject
 from numafit.engine.constraints.census import Census, Placed
 from numafit.engine.constraints.exclusive import Exclusives
-from numafit.engine.constraints.nodes import NodeVerdicts, image_scores
+from numafit.engine.constraints.images import Images
+from numafit.engine.constraints.nodes import NodeVerdicts
 from numafit.engine.constraints.spread import spread_refusals, spread_scores
 from numafit.engine.constraints.table import Cache, Mask, NodeTable, Refused, Scores
 from numafit.engine.constraints.volumes import Volumes
@@ -28,14 +29,14 @@ class ConstraintIndex:
         self._affinities = PodAffinities(self._census)
         self._exclusives = Exclusives()
         self._volumes = Volumes()
+        self._images = Images()
         self.set_nodes(())
 
     def set_nodes(self, nodes: Sequence[Node]) -> None:
         """A node's position is its column in every array. Call this before the next query after any node changed."""
         table = self._table = NodeTable(nodes)
         self._verdicts: Cache[NodeRules, NodeVerdicts] = Cache(lambda rules: NodeVerdicts(table, rules))
-        self._images = image_scores(table)
-        for part in (self._census, self._affinities, self._exclusives, self._volumes):
+        for part in (self._census, self._affinities, self._exclusives, self._volumes, self._images):
             part.set_table(table)
 
     def add_pod(self, pod: Pod, node: str) -> None:
@@ -71,7 +72,7 @@ class ConstraintIndex:
     def preferences(self, pod: Pod, feasible: Mask) -> Mapping[str, Scores]:
         """kube-scheduler's scores from 0 to 100, by plugin. One that gives all feasible nodes the same is left out."""
         constraints = pod.constraints
-        verdicts, images = self._verdicts[constraints.nodes], self._images[constraints.images]
+        verdicts, images = self._verdicts[constraints.nodes], self._images.scores[constraints.images]
         alone = constraints.plain and not self._affinities.preferring.index.by_key
         if (alone and verdicts.indifferent and images is None) or not feasible.any():
             return {}

@@ -1,10 +1,10 @@
-"""The rules that read only the Node: cordons, taints, selectors, node affinity, features and images."""
+"""The rules that read only the Node: cordons, taints, selectors, node affinity and features."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from numafit.engine.constraints.table import MAX_SCORE, Cache, Mask, NodeTable, Refused, Scores
+from numafit.engine.constraints.table import MAX_SCORE, Mask, NodeTable, Refused, Scores
 from numafit.model.constraints import NodeRules, Operator, Requirement
 from numafit.model.node import Taint
 from numafit.model.refusal import Reason, Refusal
@@ -13,7 +13,6 @@ _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _PREFER = "PreferNoSchedule"
 _OS_LABEL = "kubernetes.io/os"
 _NAMED_TAINTS = 8  # an autoscaler gives every node its own taint, and each named one costs a mask
-_SMALLEST_IMAGE, _LARGEST_IMAGE = 23 << 20, 1000 << 20  # kube-scheduler's range for one container
 
 
 class NodeVerdicts:
@@ -64,8 +63,10 @@ class NodeVerdicts:
             other = column.present & column.accepted(Requirement(_OS_LABEL, Operator.NOT_IN, frozenset([rules.os])))
             yield Refusal(Reason.NODE_AFFINITY, "didn't run Pod's operating system {resource}", rules.os), other
         for feature in rules.features:
-            lacking = np.array([feature not in node.features for node in table.nodes], np.bool_)
-            yield Refusal(Reason.NODE_AFFINITY, "didn't declare the feature {resource}", feature), lacking
+            yield (
+                Refusal(Reason.NODE_AFFINITY, "didn't declare the feature {resource}", feature),
+                table.lacking[feature],
+            )
 
     def _preferred(self) -> Scores | None:
         if not self._rules.preferred:
@@ -74,23 +75,6 @@ class NodeVerdicts:
         for weight, term in self._rules.preferred:
             weights += weight * self._table.matching([term])
         return weights
-
-
-def image_scores(table: NodeTable) -> Cache[tuple[str, ...], Scores | None]:
-    """By a pod's images; None where no node is better off. An image that few nodes have counts for less."""
-
-    def score(images: tuple[str, ...]) -> Scores | None:
-        held = [table.images[image] for image in images if image in table.images]
-        if not held:
-            return None
-        total = np.zeros(table.size)
-        for size, positions in held:
-            total[positions] += int(size * len(positions) / table.size)
-        largest = _LARGEST_IMAGE * len(images)
-        scores = MAX_SCORE * (total.clip(_SMALLEST_IMAGE, largest) - _SMALLEST_IMAGE) // (largest - _SMALLEST_IMAGE)
-        return scores if scores.any() else None
-
-    return Cache(score)
 
 
 def _share_of_best(amounts: Scores, feasible: Mask) -> Scores:

@@ -50,7 +50,7 @@ class Column:
         if requirement.operator in (Operator.GT, Operator.LT):
             return np.array([requirement.accepts(value) for value in self.numbers])[self.codes]
         if requirement.operator in (Operator.EXISTS, Operator.DOES_NOT_EXIST):
-            return self.present == (requirement.operator is Operator.EXISTS)
+            return self.present if requirement.operator is Operator.EXISTS else ~self.present
         listed = np.zeros(len(self.numbers), np.bool_)
         listed[[self.numbers[value] for value in requirement.values if value in self.numbers]] = True
         return (listed if requirement.operator is Operator.IN else ~listed)[self.codes]
@@ -73,6 +73,7 @@ class NodeTable:
         self.nodes = nodes
         self.size = len(nodes)
         self.labels: Cache[str, Column] = Cache(lambda key: Column(node.labels.get(key) for node in nodes))
+        self.lacking: Cache[str, Mask] = Cache(lambda name: np.array([name not in n.features for n in nodes], np.bool_))
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -88,15 +89,6 @@ class NodeTable:
         numbers: dict[tuple[Taint, ...], int] = {}
         codes = np.array([numbers.setdefault(node.taints, len(numbers)) for node in self.nodes], np.intp)
         return list(numbers), codes
-
-    @cached_property
-    def images(self) -> dict[str, tuple[int, list[int]]]:
-        """Each image's size, and the positions of the nodes that have it."""
-        found: dict[str, tuple[int, list[int]]] = {}
-        for position, node in enumerate(self.nodes):
-            for name, size in node.images:
-                found.setdefault(name, (size, []))[1].append(position)
-        return found
 
     def every(self, value: bool = True) -> Mask:
         return np.full(self.size, value)

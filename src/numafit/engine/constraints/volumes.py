@@ -22,9 +22,9 @@ from numafit.model.storage import (
 )
 
 _ONE_POD = "couldn't mount persistentvolumeclaim {resource}, which is ReadWriteOncePod and in use by another pod"
-_NO_PROVISIONER = (
-    "couldn't get a volume for persistentvolumeclaim {resource}: its storage class has no provisioner, and numafit "
-    "does not pick among existing volumes; set the claim's volumeName or a volume's claimRef"
+_NEEDS_EXISTING = (
+    "couldn't get a volume for persistentvolumeclaim {resource}: {detail}, and numafit does not pick among existing "
+    "volumes; set the claim's volumeName or a volume's claimRef"
 )
 
 
@@ -127,8 +127,9 @@ class Volumes:
 
     def _provision(self, claim: PersistentVolumeClaim, storage_class: StorageClass) -> Iterator[Refused]:
         table = self._table
-        if not storage_class.driver:
-            yield _refusal(_NO_PROVISIONER, claim.name), table.every()
+        if not storage_class.driver or claim.spec.selects:
+            cause = "it selects volumes by label" if storage_class.driver else "its storage class has no provisioner"
+            yield _refusal(_NEEDS_EXISTING, claim.name, cause), table.every()
             return
         # Until the volume exists nobody knows how far it reaches, so its first pod's node is the only safe one.
         if chosen := [claim.selected_node] if claim.selected_node else self.usage.users.nodes(claim.key):
