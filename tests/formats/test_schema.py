@@ -1,11 +1,11 @@
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
 
 import pytest
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from numafit.formats.documents import parse_documents
-from numafit.formats.schema import convert
+from numafit.formats.schema import Metadata, convert
 from numafit.model.errors import InputError
 
 
@@ -16,14 +16,14 @@ class Colour(StrEnum):
 
 class Thing(Struct, forbid_unknown_fields=True):
     name: str = ""
-    count: int = 0
+    count: Annotated[int, Meta(ge=0)] = 0
     share: float = 0.0
     ready: bool | None = None
     colour: Colour | None = None
     values: list[str] = []
     selector: dict[str, str] = {}
     labels: dict[str, Any] = {}
-    parts: list["Thing"] = []
+    parts: Annotated[list["Thing"], Meta(max_length=2)] = []
 
 
 def read(text):
@@ -58,6 +58,8 @@ REFUSED = {
     "count: 010": "count: '010' could be octal or decimal",
     "count: 1:30": "count: '1:30' is not valid here; write a whole number",
     "count: 1.5": "count: '1.5' is not valid here; write a whole number",
+    "count: -1": "count: -1 is out of range; write at least 0",
+    "parts: [{}, {}, {}]": "parts: is too long; its length must be at most 2",
     "ready: maybe": "ready: 'maybe' is not valid here; write true or false",
     "colour: gren": "colour: 'gren' is not valid here; did you mean green?",
     "parts: [{}, {nmae: a}]": "parts[1]: unknown field 'nmae'; did you mean name?",
@@ -70,3 +72,8 @@ def test_an_error_names_the_field_and_the_value(text, message):
     with pytest.raises(InputError) as caught:
         read(text)
     assert str(caught.value).startswith(message)
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("1970-01-01T01:00:00", 3600), ("1970-01-01T02:00:00+01:00", 3600)])
+def test_a_time_without_a_zone_is_utc(text, seconds):
+    assert convert({"creationTimestamp": text}, Metadata).created == seconds

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
@@ -47,7 +47,12 @@ class Metadata(msgspec.Struct, rename="camel"):
 
     @property
     def created(self) -> float:
-        return self.creation_timestamp.timestamp() if self.creation_timestamp else 0.0
+        return epoch_seconds(self.creation_timestamp)
+
+
+def epoch_seconds(time: datetime | None) -> float:
+    """0 for no time. One typed without a zone is UTC, so that a plan is the same on every machine."""
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp() if time else 0.0
 
 
 def convert(value: object, target: type[T], path: str = "") -> T:
@@ -157,6 +162,11 @@ def _explain(message: str, value: Any, target: type, path: str) -> str:
         return f"{where}{shown(value)} is not valid here; {suggestion(str(value), choices)}"
     if isinstance(value, str) and re.fullmatch(r"0[0-9]+", value) and cause.startswith("Expected `int"):
         return f"{where}{shown(value)} could be octal or decimal; write it without the leading zero"
+    if bound := re.match(r"Expected `(\w+)`( of length)? ([<>])= (\S+)", cause):
+        limit = f"{'at most' if bound[3] == '<' else 'at least'} {bound[4]}"
+        if not bound[2]:
+            return f"{where}{shown(value)} is out of range; write {limit}"
+        return f"{where}is too {'long' if bound[3] == '<' else 'short'}; its length must be {limit}"
     if wanted := re.match(r"Expected `([^`]*)`, got", cause):
         kinds = [_KINDS.get(kind, kind) for kind in wanted[1].split(" | ") if kind != "null"]
         return f"{where}{shown(value)} is not valid here; write {' or '.join(kinds)}"

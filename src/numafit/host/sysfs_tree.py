@@ -14,7 +14,7 @@ from numafit.model.errors import InputError
 from numafit.model.resources import format_bytes
 
 MAX_ARCHIVE_BYTES = 512 << 20  # unpacked
-MAX_ARCHIVE_ENTRIES = 250_000
+MAX_ARCHIVE_ENTRIES = 100_000
 MAX_KEPT_BYTES = 64 << 20
 _LARGEST_FILE = 64 << 10  # a sysfs file is at most a page
 _MAX_LINKS = 40
@@ -109,7 +109,9 @@ class _Archive:
                 with tarfile.open(fileobj=stream, tarinfo=_BoundedEntry) as archive:
                     self._load(archive)
             except _PastLimit as limit:
-                raise InputError(f"{file}: is past the limit of {limit}; make the archive with --capture") from None
+                raise InputError(
+                    f"{file}: is past the limit of {limit}; unpack it, or make it with --capture"
+                ) from None
             except (tarfile.TarError, EOFError, OSError, ValueError, RecursionError, zlib.error, lzma.LZMAError):
                 raise InputError(
                     f"{file}: is not a whole tar archive (plain, gzip, bzip2 or xz); copy it again, "
