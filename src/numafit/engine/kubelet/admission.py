@@ -101,10 +101,10 @@ class Attempt:
                 if isinstance(ids, Refusal):
                     return ids
                 devices += tuple([(resource, id_) for id_ in ids])
-        cpus = self._take_cpus(ask, hint.cells) if ask.cpus else 0
+        cpus = self.take_cpus(ask, hint.cells) if ask.cpus else 0
         if isinstance(cpus, Refusal):
             return cpus
-        blocks = self._take_memory(ask, hint) if ask.memory else ()
+        blocks = self.take_memory(ask, hint) if ask.memory else ()
         if isinstance(blocks, Refusal):
             return blocks
         init = ask.role is Role.INIT
@@ -114,21 +114,8 @@ class Attempt:
         return None
 
     def admission(self) -> Admission:
-        charges = []
-        before, after = self.books_before, self.books
-        if after is not before:
-            capacity = after.capacity
-            for resource, old, new in zip(capacity.resources, before.balances, after.balances, strict=True):
-                if old is not new:
-                    charges += [
-                        Charge(id_, resource, was - now)
-                        for id_, was, now in zip(capacity.cell_ids, old, new, strict=True)
-                        if was != now
-                    ]
-        guessed = (
-            sorted({key[0] for key in self.candidates if key not in self.taken_devices}) if self.candidates else ()
-        )
-        return Admission(tuple(self.placed), tuple(charges), tuple(guessed))
+        guessed = {key[0] for key in self.candidates if key not in self.taken_devices}
+        return Admission(tuple(self.placed), self.books.taken_since(self.books_before), tuple(sorted(guessed)))
 
     def _take_devices(
         self, pool: DevicePool, count: int, role: Role, cells: CellMask, matters: bool
@@ -158,14 +145,14 @@ class Attempt:
         self.forks.append(bool(further))
         return chosen
 
-    def _take_cpus(self, ask: Ask, cells: CellMask) -> CpuSet | Refusal:
+    def take_cpus(self, ask: Ask, cells: CellMask) -> CpuSet | Refusal:
         cpus = self.machine.cpus.allocate(ask.cpus, self.free_cpus, self.reusable_cpus, cells)
         if not isinstance(cpus, Refusal):
             self.free_cpus &= ~cpus
             self.reusable_cpus = self.reusable_cpus | cpus if ask.role is Role.INIT else self.reusable_cpus & ~cpus
         return cpus
 
-    def _take_memory(self, ask: Ask, hint: Hint) -> tuple[MemoryBlock, ...] | Refusal:
+    def take_memory(self, ask: Ask, hint: Hint) -> tuple[MemoryBlock, ...] | Refusal:
         cells = choose_memory_cells(self.books, ask.memory, self.reusable_memory, hint)
         if not cells:
             return no_memory(self.books, ask.memory, self.machine.policy is Policy.SINGLE_NUMA_NODE)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from numafit.engine.kubelet.search import CellMask
 from numafit.model.cpuset import ids_of, mask_of
-from numafit.model.placement import ContainerPlacement
+from numafit.model.placement import Charge, ContainerPlacement
 from numafit.model.report import MemoryCell
 
 UNKNOWN_MEMORY = 1 << 56  # 64 cells of it still add up within 64 bits
@@ -97,6 +97,14 @@ class MemoryBooks(Struct, frozen=True, cache_hash=True):
                     if resource in balances:
                         balances[resource][cell] = free
         return MemoryBooks(self.capacity, tuple(map(tuple, balances.values())), tuple(groups), tuple(assignments))
+
+    def taken_since(self, earlier: "MemoryBooks") -> tuple[Charge, ...]:
+        charges = []
+        for resource, old, new in zip(self.capacity.resources, earlier.balances, self.balances, strict=True):
+            if old != new:
+                cells = zip(self.capacity.cell_ids, old, new, strict=True)
+                charges += [Charge(id_, resource, was - now) for id_, was, now in cells if was != now]
+        return tuple(charges)
 
     def allows(self, cells: CellMask) -> bool:
         """The group rule: cells in use take new blocks only on exactly the set that they already have."""

@@ -1,16 +1,20 @@
 """The kubelet of one kind of machine."""
 
+from collections import Counter
+
 from numafit.engine.kubelet.admission import Admission, Attempt, Machine
 from numafit.engine.kubelet.books import MemoryBooks
 from numafit.engine.kubelet.cpus import CpuManager
-from numafit.engine.kubelet.demand import Managers, demand_of
+from numafit.engine.kubelet.demand import Ask, Demand, Managers, demand_of
 from numafit.engine.kubelet.devices import DevicePool
 from numafit.engine.kubelet.memory import memory_capacity
 from numafit.engine.kubelet.merge import TopologyManager
+from numafit.engine.kubelet.pod_pool import admit_pooled
 from numafit.model.cpuset import CpuSet
 from numafit.model.kubelet import KubeletSettings
 from numafit.model.refusal import Reason, Refusal
 from numafit.model.request import Policy, Request
+from numafit.model.resources import CPU
 from numafit.model.topology import Topology
 
 MAX_OUTCOMES = 512  # of one pod's arbitrary device choices; with more, the pod is refused
@@ -39,6 +43,14 @@ class Kubelet:
             settings.policy is not Policy.BEST_EFFORT or settings.static_memory
         )
 
+    def demand(self, request: Request) -> Demand:
+        return demand_of(request, self._managers)
+
+    def aligned(self, ask: Ask) -> Counter[str]:
+        """The amounts that the managers would hold for it. CPU is in millicores."""
+        devices = [item for item in ask.devices if item[0] in self._machine.devices]
+        return +Counter(dict([(CPU, ask.cpus * 1000), *ask.memory, *devices]))
+
     def admit(
         self, request: Request, taken_cpus: CpuSet, books: MemoryBooks, taken_devices: frozenset[tuple[str, str]]
     ) -> Admission | Refusal:
@@ -46,7 +58,7 @@ class Kubelet:
         demand = demand_of(request, self._managers)
         free_cpus = self._machine.cpus.allocatable & ~taken_cpus
         attempt = Attempt(self._machine, free_cpus, books, taken_devices, ())
-        outcome = attempt.run(demand)
+        outcome = admit_pooled(attempt, demand) if demand.pooled else attempt.run(demand)
         if isinstance(outcome, Refusal) or not attempt.forks or not self._cells_decide:
             return outcome
         reason = Reason.KUBELET_ALLOCATION

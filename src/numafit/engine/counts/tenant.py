@@ -1,0 +1,107 @@
+"""A pod on a node whose report only counts, with what earlier reports taught about it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from numafit.engine.kubelet import Kubelet
+from numafit.model.placement import ContainerPlacement, Placement
+from numafit.model.pod import Phase, Pod
+from numafit.model.request import Role
+from numafit.model.resources import CPU, is_memory
+from numafit.model.topology import Topology
+
+Use: TypeAlias = Counter[tuple[int, str]]
+"""Amounts by (cell id, resource). Never changed once it is stored."""
+
+CERTAIN = 2  # a report may have been taken just before an admission that we heard of first; the next one cannot
+
+
+class Tenant(Struct, frozen=True):
+    pod: Pod
+    placement: Placement | None
+    parts: tuple[Counter[str], ...]  # what it holds while it runs, in pieces that the kubelet aligns separately
+    peak: Counter[str]  # with what its init containers leave behind
+    use: Use | None  # where that is; None if unknown
+    located: bool = False  # a report bore `use` out
+    late: bool = False  # we placed it after the current report, which therefore cannot count it
+    covered: bool = False  # the current report counts it
+    reports: int = 0  # how many have come since it was admitted
+    gone: bool = False  # ended or deleted: it holds nothing, but may still explain a count
+    deleted: bool = False
+
+    @property
+    def admitted(self) -> bool:
+        return self.pod.admitted or self.pod.phase is not Phase.PENDING
+
+    @property
+    def started(self) -> bool:
+        return self.pod.phase is Phase.RUNNING
+
+    @property
+    def running(self) -> Counter[str]:
+        return sum(self.parts, Counter())
+
+    def visible(self, use: Use) -> Use:
+        """The part that a report shows: PodResources does not list init containers."""
+        return fill(self.running, use)
+
+    def whole(self, visible: Use) -> Use:
+        """What it holds if a report shows this."""
+        if self.use is not None and self.visible(self.use) == visible:
+            return self.use
+        if not visible:
+            return visible
+        cell = min(visible)[0]
+        return visible + Counter({(cell, resource): more for resource, more in (self.peak - self.running).items()})
+
+    def once_started(self, use: Use) -> Use:
+        """Starting frees the init containers' memory."""
+        if not self.started or self.peak == self.running:
+            return use
+        return self.visible(use) | Counter({key: amount for key, amount in use.items() if not is_memory(key[1])})
+
+
+def new_tenant(kubelet: Kubelet, topology: Topology, pod: Pod, placement: Placement | None) -> Tenant:
+    demand = kubelet.demand(pod.request)
+    peak = kubelet.aligned(demand.pod)
+    parts = [kubelet.aligned(ask) for ask in demand.containers if ask.role is not Role.INIT]
+    if demand.pooled:
+        parts = [peak]
+    use = None
+    if placement is not None:
+        use = Counter({(charge.cell, charge.resource): charge.amount for charge in placement.charges})
+        use = Counter({key: amount for key, amount in use.items() if key[1] in peak})
+        use |= cpu_use(topology, exclusive_cpus(placement.containers))
+    tenant = Tenant(pod, placement, tuple(filter(None, parts)), peak, use)
+    # A placement made under other settings, or typed by hand, may not say where everything is.
+    if use is not None and tenant.running - totals(use):
+        return Tenant(pod, None, tenant.parts, peak, None)
+    return tenant
+
+
+def exclusive_cpus(containers: Iterable[ContainerPlacement]) -> int:
+    return Placement(containers=tuple(containers)).exclusive_cpus
+
+
+def cpu_use(topology: Topology, cpus: int) -> Use:
+    return +Counter({(cell.id, CPU): (cell.cpus & cpus).bit_count() * 1000 for cell in topology.cells})
+
+
+def totals(use: Use) -> Counter[str]:
+    found: Counter[str] = Counter()
+    for (_, resource), amount in use.items():
+        found[resource] += amount
+    return found
+
+
+def fill(wanted: Counter[str], pool: Use) -> Use:
+    """As much of what is wanted as the pool has, from its largest amounts first."""
+    missing, taken = wanted.copy(), Counter[tuple[int, str]]()
+    for (cell, resource), amount in sorted(pool.items(), key=lambda item: (-item[1], item[0])):
+        if part := min(amount, missing[resource]):
+            taken[cell, resource] = part
+            missing[resource] -= part
+    return taken
