@@ -81,6 +81,8 @@ REFUSED = {
     "a forgotten separator": (POD_YAML * 2, "line 5: .*put a line with ---"),
     "tabs": ("a:\n\tb: 1", "line 2: .*indent with spaces"),
     "no-break spaces": ("a:\n\u00a0\u00a0b: 1", "line 2: is indented with U.00A0"),
+    "no space after a colon": ("limits: {cpu:4}", "'cpu:4' is a key with no value; put a space"),
+    "an unquoted CPU list in braces": ("{id: 0, cpus: 0-3,8-11}", "a comma cuts '8-11' off"),
     "a template": ("a: {{ .Values.a }}", "line 1: .*render it first"),
     "an open quote": ('a: "b\nc: d\n', "from line 1 on"),
     "cut-off JSON": (POD_JSON[:-12], "line 5: is not valid JSON"),

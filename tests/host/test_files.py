@@ -19,6 +19,13 @@ def test_reads_a_folder_in_order_and_only_its_manifests(tmp_path):
     assert [document["name"] for _, document in read_documents([str(tmp_path)])] == ["a/z.json", "b.yml", "c.YAML"]
 
 
+def test_follows_the_links_of_a_mounted_configmap(tmp_path):
+    (tmp_path / "..data/pods").mkdir(parents=True)
+    (tmp_path / "..data/pods/a.yaml").write_text("kind: Pod")
+    (tmp_path / "pods").symlink_to("..data/pods")
+    assert list(read_documents([str(tmp_path)])) == [(f"{tmp_path}/pods/a.yaml, document 1", {"kind": "Pod"})]
+
+
 def test_reads_standard_input_and_named_files_of_any_suffix(tmp_path, monkeypatch):
     pipe(monkeypatch, b"kind: Pod")
     (tmp_path / "tiers.conf").write_text("tiers: []")

@@ -43,6 +43,7 @@ class _Open:
     value: Any
     anchor: str | None = None
     values_before: int = 0
+    flow: bool = False
     key: Any = _NO_KEY
     height: int = 0
     merged: tuple[dict[str, Any], ...] = ()
@@ -93,6 +94,8 @@ class _Builder:
             if text.startswith(_FALSE_SPACES):
                 raise _fault(event, f"is indented with U+{ord(text[0]):04X}; retype the indentation as ordinary spaces")
         elif not (event.style or event.tag) or event.tag in _TYPED_TAGS:
+            if not text and top.flow and isinstance(top.key, str):
+                _check_bare_key(top.key, event)
             value = int(text) if _INTEGER.fullmatch(text) else _WORDS.get(text, text)
         elif event.tag and event.tag not in _TEXT_TAGS:
             raise _fault(event, f"has the tag {shown(event.tag)}; remove it, or quote the value")
@@ -103,7 +106,7 @@ class _Builder:
     def _open(self, value: object, event: Any) -> None:
         if len(self._stack) > MAX_DEPTH:
             raise _fault(event, TOO_DEEP)
-        self._stack.append(_Open(value, event.anchor, self._values))
+        self._stack.append(_Open(value, event.anchor, self._values, event.flow_style))
         self._values += 1
 
     def _close(self, event: Any) -> None:
@@ -146,6 +149,14 @@ class _Builder:
             top.merged, top.key = (*top.merged, *sources), _NO_KEY
         else:
             top.value[top.key], top.key = value, _NO_KEY
+
+
+def _check_bare_key(key: str, event: Any) -> None:
+    """YAML reads `{cpu:4}` and the tail of `{cpus: 0-3,8-11}` as keys with no value, which would count as absent."""
+    if ":" in key:
+        raise _fault(event, f"{shown(key)} is a key with no value; put a space after the colon")
+    if key[:1].isdigit():
+        raise _fault(event, f"a comma cuts {shown(key)} off the value before it; put quotes around the whole value")
 
 
 def repeated_key(key: str) -> str:

@@ -56,7 +56,7 @@ def _files_in(path: str) -> list[str]:
     try:
         if path == STDIN or not Path(path).is_dir():
             return [path]
-        files = [str(file) for file in _manifests(Path(path))]
+        files = [str(file) for file in _manifests(Path(path), set())]
     except OSError as error:
         raise unreadable(error.filename or path, error) from None
     if not files:
@@ -64,11 +64,12 @@ def _files_in(path: str) -> list[str]:
     return files
 
 
-def _manifests(folder: Path) -> Iterator[Path]:
+def _manifests(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    seen.add(folder.resolve())
     # Hidden entries are editors' and version control's, or the second copy in a mounted ConfigMap.
     for entry in sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".")):
         if entry.is_dir():
-            if not entry.is_symlink():
-                yield from _manifests(entry)
+            if entry.resolve() not in seen:
+                yield from _manifests(entry, seen)
         elif entry.suffix.lower() in _SUFFIXES:
             yield entry
