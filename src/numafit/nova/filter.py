@@ -1,7 +1,6 @@
 """The replacement for Nova's NUMATopologyFilter."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nova import objects
@@ -61,14 +60,13 @@ class _Request:
     def _prune_candidates(self, host_state: Any) -> Refusal | None:
         """Keep the allocation candidates that fit. If there are none, say why the last did not."""
         host = host_of(host_state, self._guest)
-
-        @cache
-        def fit(requests: Sequence[DeviceRequest]) -> Landing | Refusal:
-            return fit_guest(host, self._guest, requests)
-
+        outcomes: dict[tuple[DeviceRequest, ...], Landing | Refusal] = {}  # most candidates differ in no device
         kept, refusal = [], _NO_CANDIDATES
         for candidate in host_state.allocation_candidates:
-            outcome = fit(device_requests(self._pci_requests, host_state, candidate["mappings"]))
+            requests = device_requests(self._pci_requests, host_state, candidate["mappings"])
+            if requests not in outcomes:
+                outcomes[requests] = fit_guest(host, self._guest, requests)
+            outcome = outcomes[requests]
             if isinstance(outcome, Refusal):
                 refusal = outcome
             else:

@@ -1,6 +1,8 @@
 """Nova's objects as the engine's values. Nothing here writes to them."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from nova.pci.utils import pci_device_prop_match
@@ -19,7 +21,7 @@ from numafit.engine.guests.values import (
     Pool,
     ThreadPolicy,
 )
-from numafit.model.cpuset import mask_of
+from numafit.model.cpuset import CpuSet, mask_of
 from numafit.nova.settings import packs_cells
 
 # These select resource providers in Placement; a pool does not carry them.
@@ -44,6 +46,7 @@ def guest_of(spec: Any) -> Guest:
         ids=tuple(cell.id for cell in topology.cells),
         physnets=frozenset(field(networks, "physnets", ())),
         tunnel=field(networks, "tunneled", False),
+        follows_sockets=any(field(request, "numa_policy") == Affinity.SOCKET for request in pci_requests_of(spec)),
     )
 
 
@@ -62,32 +65,44 @@ def _guest_cell(cell: Any, emulator: int) -> GuestCell:
 
 
 def host_of(host_state: Any, guest: Guest) -> Host:
-    """The host, as far as this guest's fit depends on it."""
+    """The host, as far as this guest's fit depends on it: reading Nova's fields is most of the filter's time."""
     pools = tuple(Pool(pool.get("numa_node"), pool["count"], pool.get("rp_uuid")) for pool in _pools(host_state))
     if not guest.cells or not host_state.numa_topology:
         return Host((), pools)
-    pinned = any(cell.is_pinned for cell in guest.cells)
-    cells = tuple(_host_cell(cell, pinned) for cell in host_state.numa_topology.cells)
+    cells = tuple(_host_cell(cell, guest) for cell in host_state.numa_topology.cells)
     return Host(cells, pools, host_state.cpu_allocation_ratio, host_state.ram_allocation_ratio, packs_cells(host_state))
 
 
-def _host_cell(cell: Any, pinned: bool) -> HostCell:
-    networks = field(cell, "network_metadata")
-    pages = (Pages(p.size_kb, p.total, p.total - field(p, "used", 0) - field(p, "reserved", 0)) for p in cell.mempages)
+def _host_cell(cell: Any, guest: Guest) -> HostCell:
+    want = guest.cells[0]  # a guest's cells all have the same policies
+    pinned = want.is_pinned
+    networks = field(cell, "network_metadata") if guest.physnets or guest.tunnel else None
+    sizes = sorted(cell.mempages, key=attrgetter("size_kb"))
     return HostCell(
         id=cell.id,
         memory_mib=cell.memory,
-        used_mib=field(cell, "memory_usage", 0),
-        pages=tuple(sorted(pages, key=lambda each: each.size_kib)),
+        used_mib=cell.memory_usage,
+        pages=tuple(map(_pages, sizes if want.page_kib else sizes[:1])),
         shared=mask_of(cell.cpuset),
-        shared_vcpus=field(cell, "cpu_usage", 0),
+        shared_vcpus=0 if want.cpu_policy is CpuPolicy.DEDICATED else cell.cpu_usage,
         dedicated=mask_of(cell.pcpuset) if pinned else 0,
         pinned=mask_of(cell.pinned_cpus) if pinned else 0,
-        cores=tuple(map(mask_of, cell.siblings)) if pinned else (),
-        socket=field(cell, "socket"),
+        cores=_cores(cell.siblings, want.thread_policy) if pinned else (),
+        socket=field(cell, "socket") if guest.follows_sockets else None,
         physnets=frozenset(field(networks, "physnets", ())),
         tunnel=field(networks, "tunneled", False),
     )
+
+
+def _pages(pages: Any) -> Pages:
+    total = pages.total
+    return Pages(pages.size_kb, total, total - pages.used - field(pages, "reserved", 0))
+
+
+def _cores(siblings: Sequence[set[int]], policy: ThreadPolicy) -> tuple[CpuSet, ...]:
+    if siblings and policy is ThreadPolicy.PREFER:  # any free threads will do, so they can count as one core
+        return (mask_of(chain.from_iterable(siblings)),)
+    return tuple(map(mask_of, siblings))
 
 
 def _pools(host_state: Any) -> Sequence[Mapping[str, Any]]:

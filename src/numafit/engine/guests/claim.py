@@ -20,7 +20,7 @@ MAX_SELECTIONS = 2000  # on larger hosts
 
 
 def _refusal(template: str) -> Refusal:
-    return Refusal(Reason.UNSUPPORTED, template)
+    return Refusal(Reason.NOVA_CLAIM, template)
 
 
 MISSED = _refusal("has room, but the compute node's own search would miss it")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from numafit.engine.guests.affinity import Affinities
-from numafit.engine.guests.cell import Attempt, try_cell
+from numafit.engine.guests.cell import Attempt, emulator_core_is_busy, try_cell
 from numafit.engine.guests.claim import TOO_LONG, Claim
 from numafit.engine.guests.devices import take_devices
 from numafit.engine.guests.values import DeviceRequest, Guest, GuestCell, Host, HostCell, Landing
@@ -27,7 +27,8 @@ def fit_guest(host: Host, guest: Guest, requests: Sequence[DeviceRequest] = ()) 
     if not host.cells:
         return _NO_TOPOLOGY
     affinities = Affinities(host, guest, requests)
-    cells = _choose_cells(host, _search_order(host, guest, bool(requests)), guest, affinities)
+    order = _search_order(host, guest, bool(requests))
+    cells = _first_selection(host, order, guest, affinities) or _choose_cells(host, order, guest, affinities)
     if isinstance(cells, Refusal):
         return cells
     return Landing(cells, affinities.devices_on(mask_of(cells)) or ())
@@ -46,6 +47,15 @@ def _search_order(host: Host, guest: Guest, wants_devices: bool) -> Sequence[Hos
         return by_devices * host.free_devices(1 << cell.id), by_room * cpus, by_room * memory
 
     return sorted(host.cells, key=rank)
+
+
+def _first_selection(host: Host, order: Sequence[HostCell], guest: Guest, affinities: Affinities) -> tuple[int, ...]:
+    """The usual case: the first cells that the compute node tries will do, and it has no verdicts yet to mix up."""
+    for cell, want in zip(order, guest.cells, strict=False):
+        if try_cell(host, cell, want).refusal or emulator_core_is_busy(cell, want):
+            return ()
+    cells = tuple(cell.id for cell in order[: len(guest.cells)])
+    return cells if len(cells) == len(guest.cells) and affinities.devices_on(mask_of(cells)) is not None else ()
 
 
 def _choose_cells(

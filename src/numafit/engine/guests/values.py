@@ -102,6 +102,7 @@ class Guest(Struct, frozen=True):
     ids: tuple[int, ...] = ()  # of the cells, as the request has them: a moving guest's are its old host's
     physnets: frozenset[str] = frozenset()
     tunnel: bool = False
+    follows_sockets: bool = False  # some device request has socket affinity
 
 
 class DeviceRequest(Struct, frozen=True):
