@@ -136,7 +136,7 @@ class Attempt:
                 ids += self._choose(pool, tier, missing) if matters else tier[:missing]
         self.taken_devices |= {(resource, id_) for id_ in ids}
         unused = [id_ for id_ in reusable if id_ not in ids]
-        self.reusable_devices[resource] = unused + ids if role is Role.INIT else unused
+        self.reusable_devices[resource] = sorted(unused + ids, key=pool.order) if role is Role.INIT else unused
         return ids
 
     def _choose(self, pool: DevicePool, ids: Sequence[str], count: int) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from numafit.engine.kubelet.hints import Hints
 from numafit.engine.kubelet.search import CellMask, Need, fewest
 from numafit.model.cpuset import ids_of, lowest_id, mask_of
-from numafit.model.topology import Device, Topology
+from numafit.model.topology import Topology
 
 
 class DevicePool:
@@ -20,12 +20,12 @@ class DevicePool:
         index = {cell.id: position for position, cell in enumerate(topology.cells)}
         self._homes = {d.id: mask_of(index[cell] for cell in d.cells if cell in index) for d in devices}
         self._placed = {device.id for device in devices if device.cells}  # even on a cell that does not exist
-        self._healthy = [(resource, device.id) for device in sorted(devices, key=self._order) if device.healthy]
+        self._healthy = [(resource, id_) for id_ in sorted((d.id for d in devices if d.healthy), key=self.order)]
         self._widths: dict[int, int] = {}
 
-    def _order(self, device: Device) -> tuple[int, int, str]:
-        # By length first, so that gpu-2 comes before gpu-10.
-        return lowest_id(self._homes[device.id] or 1 << self._count), len(device.id), device.id
+    def order(self, id_: str) -> tuple[int, int, int, str]:
+        """Our guess at the kubelet's choice: the lowest cell, then the lowest id, with gpu-2 before gpu-10."""
+        return lowest_id(self._homes[id_] or 1 << self._count), self._homes[id_], len(id_), id_
 
     def free(self, taken: Collection[tuple[str, str]]) -> list[str]:
         return [key[1] for key in self._healthy if key not in taken]

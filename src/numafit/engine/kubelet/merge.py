@@ -7,8 +7,8 @@ from math import comb
 
 from numafit.engine.kubelet.hints import Hint, Hints
 from numafit.engine.kubelet.overlap import Family, overlap
-from numafit.engine.kubelet.search import CellMask, Completion, complete, fewest, lowest_set
-from numafit.model.cpuset import ids_of, mask_of, union
+from numafit.engine.kubelet.search import CellMask, Completion, complete, fewest, lowest_set, meets
+from numafit.model.cpuset import ids_of, lowest, mask_of, union
 from numafit.model.kubelet import KubeletSettings
 from numafit.model.request import Policy
 from numafit.model.topology import Topology
@@ -63,18 +63,23 @@ class TopologyManager:
             return self._common(resources, self._all, widths.pop())
         if not widths and (cells := self._common(resources, self._all, by_socket.width)):
             return cells
-        found = []
-        for within in self._socket_sets(by_socket):
-            if size := next(iter(widths), None) or fewest(by_socket.needs, within):
-                found.append(self._common(resources, within, size))
-        return self._best(
-            [cells for cells in found if sum(bool(cells & s) for s in self._sockets) == by_socket.sockets]
-        )
+        return self._on_fewest_sockets(resources, by_socket, next(iter(widths), 0))
 
-    def _socket_sets(self, cpus: Hints) -> Iterator[CellMask]:
-        # With one cell a socket, sockets prefer nothing that the width does not.
-        if any(socket.bit_count() > 1 for socket in self._sockets):
-            yield from map(union, combinations(self._sockets, cpus.sockets))
+    def _on_fewest_sockets(self, resources: Sequence[Hints], cpus: Hints, width: int) -> CellMask:
+        """The best set that align-by-socket prefers. `width` is the other resources', or 0 if there are none."""
+        if all(socket.bit_count() == 1 for socket in self._sockets):
+            return 0  # sockets then prefer nothing that the CPUs' own width does not
+        best = 0
+        for within in sorted(map(union, combinations(self._sockets, cpus.sockets))):
+            if within.bit_count() < width or not all(meets(hints.needs, within) or hints.fixed for hints in resources):
+                continue
+            size = width or fewest(cpus.needs, within) or 0
+            if best and not self._distances and self._rank(best) < self._rank(lowest(within, size)):
+                continue
+            cells = self._common(resources, within, size)
+            if sum(bool(cells & socket) for socket in self._sockets) == cpus.sockets:
+                best = self._best([best, cells])
+        return best
 
     def _common(self, resources: Sequence[Hints], among: CellMask, size: int) -> CellMask:
         """The best set of that size that is a hint of every resource."""
