@@ -112,7 +112,9 @@ class Guest:
     def import_image(self):
         """Give containerd an image of numafit, and return its name."""
         self.runtime.write_image(self._shared("numafit.tar"))
-        self.exec("ctr", "--namespace", "k8s.io", "images", "import", "/testbed/numafit.tar")
+        # ctr reads in small pieces, and each read of the shared folder is a slow round trip.
+        self.exec("dd", "if=/testbed/numafit.tar", "of=/var/tmp/numafit.tar", "bs=4M")
+        self.exec("ctr", "--namespace", "k8s.io", "images", "import", "/var/tmp/numafit.tar")
         return IMAGE
 
     def _shared(self, name):

@@ -17,7 +17,11 @@ for pages in /sys/devices/system/node/node*/hugepages/hugepages-2048kB/nr_hugepa
 done
 
 mkdir -p /etc/cni/net.d /etc/containerd/hosts/docker.io
-echo 'server = "http://127.0.0.1:5000"' > /etc/containerd/hosts/docker.io/hosts.toml  # mirror.py
+# mirror.py stands in for Docker Hub. containerd ignores this file unless it has a host table.
+cat > /etc/containerd/hosts/docker.io/hosts.toml <<TOML
+server = "http://127.0.0.1:5000"
+[host."http://127.0.0.1:5000"]
+TOML
 cat > /etc/cni/net.d/10-testbed.conflist <<JSON
 {"cniVersion": "1.0.0", "name": "testbed", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
   "ipam": {"type": "host-local", "subnet": "10.214.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}
