@@ -1,0 +1,65 @@
+"""The half of the agent that needs no API server: look at the node, then set its cgroups right."""
+
+import asyncio
+import logging
+
+from numafit.agent.decide import machine_of
+from numafit.agent.enforcer import Enforcer
+from numafit.agent.markers import RELEASED, RELEASED_LOCALLY, RELEASING
+from numafit.agent.metrics import Metrics
+from numafit.agent.options import Paths
+from numafit.agent.plugin import RuntimePlugin
+from numafit.agent.reconciler import Reconciler
+from numafit.agent.state import Store
+from numafit.agent.survey import Survey, View
+from numafit.host.files import read_file
+
+log = logging.getLogger(__name__)
+
+
+class Controller:
+    def __init__(self, node: str, paths: Paths, store: Store) -> None:
+        self.paths, self.store, self.metrics = paths, store, Metrics()
+        self.state = store.load(read_file(paths.procfs / "sys/kernel/random/boot_id").decode().strip())
+        self.state.node = node
+        self.survey = Survey(paths)
+        self.enforcer = Enforcer(node, store, self.state, self.metrics)
+        self.plugin = RuntimePlugin(self.enforcer)
+        self.reconciler = Reconciler(self.survey.cgroups, self.enforcer, self.plugin)
+        self.configured = asyncio.Event()  # the machine is known, so the runtime can be answered
+
+    async def step(self, pods_known: bool) -> View:
+        """Until `pods_known`, a pod that the API server does not list may only be one that we have not heard of."""
+        enforcer, state = self.enforcer, self.state
+        enforcer.changed.clear()
+        listed = enforcer.listed()
+        admitted = self._in_runtime() | {uid for uid in listed if state.tenants[uid].admitted}
+        view = await asyncio.to_thread(self.survey.look, state.kubelet or {}, listed, admitted)
+        self._configure(view)
+        if pods_known:
+            enforcer.forget_pods(state.tenants.keys() - listed - enforcer.listed() - view.running - self._in_runtime())
+        await self.reconciler.sweep(view.scan)
+        return view
+
+    def halted(self) -> str:
+        if not self.enforcer.released:
+            return self.enforcer.contested
+        if self.state.records:
+            causes = [failure.message for failure in self.reconciler.failures.values()]
+            cause = min(causes, default="waiting for the runtime to take its values back through NRI")
+            return f"{RELEASING}: {len(self.state.records)} cgroups are not restored yet; {cause}"
+        return RELEASED if self.state.node_released else RELEASED_LOCALLY
+
+    def _configure(self, view: View) -> None:
+        hardware, enforcer = view.hardware, self.enforcer
+        released = self.state.node_released or self.store.release_marker.exists()
+        changed = released != enforcer.released
+        machine = machine_of(hardware.topology, hardware.settings, hardware.kubelet.reserved_cpus, view.scan.allowed)
+        enforcer.configure(machine, released)
+        if changed:
+            log.info("releasing every pin" if released else "pinning again")
+            self.plugin.flush()
+        self.configured.set()
+
+    def _in_runtime(self) -> set[str]:
+        return {live.pod for live in self.plugin.containers.values()}

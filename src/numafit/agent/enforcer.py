@@ -1,0 +1,146 @@
+"""The node's books: its pods, the placements that stand, and the goal of every cgroup. Nothing here waits."""
+
+import asyncio
+import logging
+from collections.abc import Collection
+
+from msgspec import structs
+
+from numafit.agent.decide import Allotment, Machine, allot
+from numafit.agent.metrics import Metrics
+from numafit.agent.state import Record, State, Store
+from numafit.agent.tenants import Tenant, merge, tenant_from_api
+from numafit.formats.schema import Document
+from numafit.host.setting import UNLIMITED, Setting
+
+log = logging.getLogger(__name__)
+
+
+class Enforcer:
+    def __init__(self, node: str, store: Store, state: State, metrics: Metrics) -> None:
+        self.node, self.state, self.metrics = node, state, metrics
+        self.changed = asyncio.Event()  # the cgroups and the report need another look
+        self.revision = 0  # goes up whenever a goal may have changed
+        self.machine = Machine(0, {}, 0)
+        self.released = state.node_released
+        self.contested = ""  # why we have given way to another writer
+        self._store = store
+        self._listed: dict[str, str] = {}  # the kubelet's UID of each pod that the API server has
+        self._allotment: Allotment | None = None
+
+    @property
+    def allotment(self) -> Allotment:
+        if self._allotment is None:
+            tenants = self.state.tenants
+            line = sorted((tenant for tenant in tenants.values() if not tenant.ended), key=lambda t: t.precedence)
+            vetted = {uid for uid, tenant in tenants.items() if tenant.vetted}
+            self._allotment = allot(self.machine, [tenant.claim for tenant in line], vetted)
+            ranks = {uid: rank for rank, uid in enumerate(self._allotment.granted)}
+            for uid, tenant in tenants.items():
+                tenant.rank = ranks.get(uid)
+                tenant.vetted = uid in ranks and tenant.claim.complete
+        return self._allotment
+
+    @property
+    def enforcing(self) -> bool:
+        return not (self.released or self.contested or self.machine.static_cpus)
+
+    def configure(self, machine: Machine, released: bool) -> None:
+        if (machine, released) != (self.machine, self.released):
+            self.machine, self.released = machine, released
+            self.contested = "" if released or machine.static_cpus else self.contested
+            self.rethink()
+
+    def give_way(self, cause: str) -> None:
+        self.contested = f"{cause}; stop that program, then restart the agent"
+        log.error("stopped enforcing", extra={"cause": self.contested})
+        self.rethink()
+
+    def rethink(self) -> None:
+        self._allotment = None
+        self.revision += 1
+        self.changed.set()
+
+    def save(self) -> None:
+        self._store.save(self.state)
+
+    def learn(self, told: Tenant) -> Tenant:
+        known = self.state.tenants.get(told.claim.uid)
+        tenant = self.state.tenants[told.claim.uid] = merge(known, told)
+        if known is None or (tenant.claim, tenant.ended) != (known.claim, known.ended):
+            self.rethink()
+        elif tenant != known:
+            self.changed.set()
+        return tenant
+
+    def pod_changed(self, document: Document) -> None:
+        tenant = self.learn(tenant_from_api(document, self.node))
+        self._listed[tenant.api_uid] = tenant.claim.uid
+
+    def pod_deleted(self, document: Document) -> None:
+        self._listed.pop(document["metadata"]["uid"], None)
+        self.changed.set()
+
+    def listed(self) -> set[str]:
+        return set(self._listed.values())
+
+    def forget_pods(self, gone: Collection[str]) -> None:
+        for uid in gone:
+            del self.state.tenants[uid]
+        if gone:
+            self.rethink()
+
+    def wanted(self, uid: str, key: str) -> Setting:
+        """What the placements ask of a cgroup. `key` is a container's id, or the pod's UID for its own cgroup."""
+        if not self.enforcing:
+            return Setting()
+        return self.allotment.pod(uid) if key == uid else self.allotment.container(uid, self._name(uid, key))
+
+    def placed(self, uid: str, key: str) -> bool:
+        return self._name(uid, key) in self.allotment.settings.get(uid, {})
+
+    def goal(self, uid: str, key: str) -> Setting:
+        """What is wanted, and otherwise the originals of what we once changed."""
+        if self.contested:
+            return Setting()
+        wanted, record, machine = self.wanted(uid, key), self.state.records.get(key), self.machine
+        if record is None:
+            return wanted
+        cpus, mems, quota = structs.astuple(record.original)
+        return wanted.over(
+            Setting(
+                None if cpus is None or machine.static_cpus else cpus & machine.cpus or machine.cpus,
+                None if mems is None or machine.static_cpus or machine.static_memory else mems or machine.mems,
+                quota,
+            )
+        )
+
+    def plan(self, uid: str, key: str, goal: Setting, now: Setting) -> Setting:
+        """What must change for a cgroup that holds `now`. Its originals are recorded, to be saved before the change."""
+        wanted, records = self.wanted(uid, key), self.state.records
+        if wanted and key not in records:
+            records[key] = Record(uid)
+        if (record := records.get(key)) is None:
+            return Setting()
+        # A cpuset that is already ours was set before the records were lost.
+        first = Setting(
+            0 if now.cpus in (wanted.cpus, self.machine.cpus) else now.cpus,
+            0 if now.mems in (wanted.mems, self.machine.mems) else now.mems,
+            now.quota,
+        )
+        record.original = record.original.over(first.only(wanted))
+        if record.original.quota is not None and now.quota not in (None, UNLIMITED):
+            # Only the kubelet sets a quota, so this one is the latest, as after a resize.
+            record.original = Setting(quota=now.quota).over(record.original)
+            goal = Setting(quota=wanted.quota or now.quota).over(goal)
+        return goal.unlike(now)
+
+    def note_pinned(self, uid: str, key: str, late: bool) -> None:
+        record = self.state.records.get(key)
+        if record and not record.pinned and self.enforcing and self.placed(uid, key):
+            record.pinned = True
+            self.metrics.unpinned.inc(late)
+
+    def _name(self, uid: str, container_id: str) -> str:
+        tenant = self.state.tenants.get(uid)
+        return tenant.names.get(container_id, "") if tenant else ""

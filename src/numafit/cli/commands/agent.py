@@ -1,0 +1,65 @@
+"""`numafit agent`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from numafit.cli import node_options as on_node
+from numafit.cli.options import Context, Kubeconfig, Level, Listen, LogLevel
+
+
+def command(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    node_name: Annotated[
+        str | None, typer.Option(envvar="NODE_NAME", help="This node's name. By default its host name.")
+    ] = None,
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="Where the heartbeat Lease is kept.")
+    ] = "numafit-system",
+    publish_nrt: Annotated[
+        bool, typer.Option("--publish-nrt", help="Also publish a standard NodeResourceTopology.")
+    ] = False,
+    interval: Annotated[
+        float, typer.Option(min=0.05, max=30, help="Seconds between checks for drift and for changes to the machine.")
+    ] = 5.0,
+    kubelet_config: Annotated[
+        Path | None, typer.Option(help="Read the kubelet's settings from this file, not from its /configz.")
+    ] = None,
+    kubelet_url: Annotated[
+        str | None, typer.Option(help="The kubelet's address. By default the Node's InternalIP and port.")
+    ] = None,
+    kubelet_insecure_tls: Annotated[
+        bool, typer.Option("--kubelet-insecure-tls", help="Do not verify the kubelet's certificate.")
+    ] = False,
+    sysfs: on_node.Sysfs = on_node.SYSFS,
+    procfs: on_node.Procfs = on_node.PROCFS,
+    cgroup_root: on_node.CgroupRoot = on_node.CGROUP_ROOT,
+    kubelet_root: on_node.KubeletRoot = on_node.KUBELET_ROOT,
+    nri_socket: on_node.NriSocket = on_node.NRI_SOCKET,
+    state_dir: on_node.StateDir = on_node.STATE_DIR,
+    listen: Listen = None,
+    log_level: LogLevel = Level.INFO,
+) -> None:
+    """Report this node's topology and who holds what, and enforce placements on it."""
+    import asyncio
+    import socket
+
+    from numafit.agent.main import run_agent
+    from numafit.agent.options import KubeletAccess, Options, Paths
+    from numafit.service.logs import configure_logs
+
+    configure_logs(log_level)
+    options = Options(
+        node=node_name or socket.gethostname().lower(),
+        namespace=namespace,
+        paths=Paths(sysfs, procfs, cgroup_root, kubelet_root, nri_socket, state_dir),
+        kubelet=KubeletAccess(kubelet_config, kubelet_url, kubelet_insecure_tls),
+        interval=interval,
+        publish_nrt=publish_nrt,
+        listen=listen,
+        kubeconfig=kubeconfig,
+        context=context,
+    )
+    asyncio.run(run_agent(options))
