@@ -76,15 +76,15 @@ BAD_SPECS = {
     "no values": ({"affinity": node_expression(operator="In")}, "[0].values: In has nothing to compare with"),
     "idle values": ({"affinity": node_expression(operator="Exists", values=["a"])}, "Exists takes no values"),
     "two bounds": ({"affinity": node_expression(operator="Gt", values=[1, 2])}, "list exactly one"),
-    "weight": ({"affinity": {"nodeAffinity": {PREFERRED: [{"weight": 101, "preference": {}}]}}}, "weight: 101 is not"),
+    "weight": ({"affinity": {"nodeAffinity": {PREFERRED: [{"weight": 101, "preference": {}}]}}}, "weight: 101 is out"),
     "topology key": ({"affinity": {"podAffinity": {REQUIRED: [{}]}}}, "topologyKey is missing"),
-    "skew": ({"topologySpreadConstraints": [SPREAD | {"maxSkew": 0}]}, "[0].maxSkew: 0 is not valid"),
+    "skew": ({"topologySpreadConstraints": [SPREAD | {"maxSkew": 0}]}, "[0].maxSkew: 0 is out of range"),
     "action": ({"topologySpreadConstraints": [SPREAD | {"whenUnsatisfiable": "No"}]}, "DoNotSchedule, ScheduleAnyway"),
     "effect": ({"tolerations": [{"key": "a", "effect": "Noschedule"}]}, "did you mean NoSchedule?"),
     "keyless toleration": ({"tolerations": [{"value": "a"}]}, "spec.tolerations[0]: key is missing"),
     "selector as a list": ({"nodeSelector": ["a=b"]}, "spec.nodeSelector: ['a=b'] is not valid here; write a mapping"),
     "port as text": ({"containers": [{"ports": ["80:80"]}]}, "spec.containers[0].ports[0]: '80:80' is not valid"),
-    "port range": ({"containers": [{"ports": [{"hostPort": 70000}]}]}, "hostPort: 70000 is not valid"),
+    "port range": ({"containers": [{"ports": [{"hostPort": 70000}]}]}, "hostPort: 70000 is out of range"),
     "protocol": ({"containers": [{"ports": [{"hostPort": 1, "protocol": ": unknown field "}]}]}, "TCP, UDP, SCTP"),
     "volume as text": ({"volumes": ["data"]}, "spec.volumes[0]: 'data' is not valid"),
     "nameless claim": ({"volumes": [{"persistentVolumeClaim": {}}]}, "claimName is missing"),
@@ -100,7 +100,7 @@ def test_a_bad_value_is_named(spec, message):
 BAD_OBJECTS = {
     "PersistentVolumeClaim": ({"spec": {"resources": {"requests": {"storage": "1GB"}}}}, "storage: '1GB' is not a"),
     "StorageClass": ({"provisioner": "p", "volumeBindingMode": "Wait"}, "Immediate, WaitForFirstConsumer"),
-    "CSINode": ({"spec": {"drivers": [{"name": "d", "allocatable": {"count": -1}}]}}, "count: -1 is not valid"),
+    "CSINode": ({"spec": {"drivers": [{"name": "d", "allocatable": {"count": -1}}]}}, "count: -1 is out of range"),
     "PersistentVolume": ({"spec": {"csi": {"driver": "d"}}}, "spec.csi: volumeHandle is missing"),
 }
 

@@ -69,6 +69,6 @@ class Catalog:
 
 def implied_claim(pod: Pod, use: ClaimUse) -> PersistentVolumeClaim | None:
     """The claim that a controller would make for an ephemeral volume, had the pod been stored."""
-    if use.template is None or pod.uid != pod.key:
+    if use.template is None or not pod.uid.endswith(pod.key):  # only such a pod has a UID made of its name
         return None
     return PersistentVolumeClaim(pod.namespace, use.name, use.template, bound=bool(use.template.volume))

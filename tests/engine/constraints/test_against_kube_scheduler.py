@@ -1,0 +1,190 @@
+"""numafit and the real kube-scheduler judge every node of many random cases.
+
+kube-scheduler tells its extender which nodes passed its own filters, and logs each plugin's scores. The extender
+passes on only the nodes of the pod's own case, so that all cases run at once. NUMAFIT_CASES sets how many.
+"""
+
+import json
+import os
+import re
+import threading
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import numafit
+from numafit.engine.constraints import ConstraintIndex
+from numafit.formats.node import read_node
+from numafit.formats.pod import read_pod
+from numafit.formats.storage import RESOURCES, read_namespace
+from tests.support.constraint_cases import RULES, RUNTIME_CLASS, Case
+from tests.support.controlplane import ControlPlane, wait_for
+
+CASES = int(os.environ.get("NUMAFIT_CASES", 8 * len(RULES)))
+WEIGHTS = {"NodeAffinity": 2, "InterPodAffinity": 2, "TaintToleration": 3, "PodTopologySpread": 2, "ImageLocality": 1}
+SCORE_LINE = re.compile(r'"Plugin scored node for pod".* pod="(\w+)/pending" plugin="(\w+)" node="(\S+)" score=(\d+)')
+
+pytestmark = pytest.mark.timeout(300 + CASES)
+
+
+def case_of(name):
+    return name.partition("-")[0].partition(".")[0]
+
+
+def create(api, case):
+    for manifest in case.objects:
+        if manifest in case.owned:
+            uid = api.get(case.pending)["metadata"]["uid"]
+            owner = {"apiVersion": "v1", "kind": "Pod", "name": "pending", "uid": uid, "controller": True}
+            manifest["metadata"]["ownerReferences"] = [owner]
+        api.create(manifest)
+    for manifest, status in case.statuses:
+        api.patch(manifest, {"status": status}, "status")
+    for manifest in case.deleted:
+        api.delete(manifest, grace=3600)
+
+
+def stored_objects(api, cases):
+    """By case, as the API server returns them."""
+    by_case = defaultdict(list)
+    for api_version, kind in sorted({(each["apiVersion"], each["kind"]) for case in cases for each in case.objects}):
+        for item in api.list(api_version, kind):
+            by_case[case_of(item["metadata"].get("namespace") or item["metadata"]["name"])].append(item)
+    return {case.name: by_case[case.name] for case in cases}
+
+
+@contextmanager
+def extender(feasible):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            case = asked["Pod"]["metadata"]["namespace"]
+            own = [name for name in asked["NodeNames"] if case_of(name) == case]
+            feasible.setdefault(case, set(own))  # a later attempt follows changes that the first one made
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"NodeNames": own}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield {"urlPrefix": f"http://127.0.0.1:{server.server_port}", "filterVerb": "filter"}
+        finally:
+            server.shutdown()
+
+
+def ask_kube_scheduler(plane, cases):
+    """The feasible nodes by case, and the scores by case, plugin and node."""
+    feasible, scores = {}, defaultdict(lambda: defaultdict(dict))
+    with extender(feasible) as address:
+        scheduler = plane.start_kube_scheduler(
+            "--vmodule=schedule_one=10",
+            percentageOfNodesToScore=100,
+            podInitialBackoffSeconds=3600,
+            podMaxBackoffSeconds=3600,
+            extenders=[address | {"nodeCacheCapable": True, "httpTimeout": "60s"}],
+            profiles=[{"plugins": {"postFilter": {"disabled": [{"name": "*"}]}}}],
+        )
+        for case in cases:
+
+            def judged(case=case):
+                scheduler.check_running()
+                return case.name in feasible or plane.api.get(case.pending)["status"].get("conditions")
+
+            wait_for(judged, f"a verdict on {case.name}", timeout=240)
+        for case, nodes in list(feasible.items()):
+            if len(nodes) > 1:
+                scheduler.wait_for_log(f'"Calculated node\'s final score for pod" pod="{case}/pending"')
+        scheduler.stop()
+    for case, plugin, node, score in SCORE_LINE.findall(scheduler.log):
+        scores[case][plugin].setdefault(node, int(score))
+    return {case.name: feasible.get(case.name, set()) for case in cases}, scores
+
+
+@pytest.fixture(scope="module")
+def trial():
+    cases = [Case(seed) for seed in range(CASES)]
+    with ControlPlane() as plane:
+        plane.api.create(RUNTIME_CLASS)
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda case: create(plane.api, case), cases))
+        objects = stored_objects(plane.api, cases)
+        listed = {kind: plane.api.get(path)["kind"] for (_, kind), path in RESOURCES.items()}
+        feasible, scores = ask_kube_scheduler(plane, cases)
+    return SimpleNamespace(cases=cases, objects=objects, listed=listed, feasible=feasible, scores=scores)
+
+
+def numafit_accepts(objects, node):
+    """The other nodes stay, with their labels and pods, but have no room for one more."""
+    planner = numafit.Planner()
+    for manifest in objects:
+        if manifest["kind"] == "Node" and manifest["metadata"]["name"] != node:
+            manifest = manifest | {"status": {"allocatable": manifest["status"]["allocatable"] | {"pods": "0"}}}
+        planner.apply(manifest)
+    (decision,) = planner.schedule().to_dict()["pods"]
+    assert decision["node"] in (node, None)
+    return decision["node"] == node
+
+
+def names_of(case):
+    return [node["metadata"]["name"] for node in case.nodes]
+
+
+def test_a_node_is_feasible_exactly_when_kube_scheduler_finds_it_so(trial):
+    disagreements = {}
+    for case in trial.cases:
+        ours = {node for node in names_of(case) if numafit_accepts(trial.objects[case.name], node)}
+        if ours != (theirs := trial.feasible[case.name]):
+            disagreements[case.name] = case.rules, f"only ours: {ours - theirs}", f"only theirs: {theirs - ours}"
+    nodes, feasible = sum(len(case.nodes) for case in trial.cases), sum(map(len, trial.feasible.values()))
+    print(f"\n{CASES} cases, {nodes} nodes, {feasible} feasible; {len(disagreements)} cases disagree")
+    assert disagreements == {}
+
+
+def test_the_api_server_lists_each_kind_at_our_path(trial):
+    assert trial.listed == {kind: f"{kind}List" for _, kind in RESOURCES}
+
+
+def test_every_rule_both_accepts_and_refuses_nodes(trial):
+    verdicts = {rule: Counter() for rule in RULES if rule != "preferences"}
+    for case in trial.cases:
+        if len(case.rules) == 1 and case.rules[0] in verdicts:
+            verdicts[case.rules[0]].update(node in trial.feasible[case.name] for node in names_of(case))
+    print("", *(f"{rule}: {seen[True]} accepted, {seen[False]} refused" for rule, seen in verdicts.items()), sep="\n")
+    assert [rule for rule, seen in verdicts.items() if min(seen[True], seen[False]) < 0.1 * seen.total()] == []
+
+
+def test_preferences_equal_kube_schedulers_scores(trial):
+    by_kind = defaultdict(list)
+    for manifest in (manifest for objects in trial.objects.values() for manifest in objects):
+        by_kind[manifest["kind"]].append(manifest)
+    nodes, pods = [read_node(node) for node in by_kind["Node"]], [read_pod(pod) for pod in by_kind["Pod"]]
+    placed = [(pod, pod.node) for pod in pods if pod.node and not pod.ended]
+    index = ConstraintIndex(lambda: placed)
+    index.set_nodes(nodes)
+    for namespace in by_kind["Namespace"]:
+        index.apply(read_namespace(namespace))
+    for pod, node in placed:
+        index.add_pod(pod, node)
+
+    ours, theirs = {}, {}
+    for pod in (pod for pod in pods if not pod.node and len(trial.feasible[pod.namespace]) > 1):
+        feasible = np.array([node.name in trial.feasible[pod.namespace] for node in nodes])
+        for name, scores in index.preferences(pod, feasible).items():
+            ours[pod.namespace, name] = {nodes[i].name: scores[i] for i in np.flatnonzero(feasible)}
+        for plugin, weight in WEIGHTS.items():
+            if len(set((scores := trial.scores[pod.namespace][plugin]).values())) > 1:
+                name = plugin.lower().removeprefix("inter")
+                theirs[pod.namespace, name] = {node: score / weight for node, score in scores.items()}
+    compared = Counter(name for _, name in theirs)
+    print(f"\nrankings compared: {dict(compared)}")
+    assert ours == theirs
+    assert len(compared) == len(WEIGHTS)
