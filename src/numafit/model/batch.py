@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from numafit.model.constraints import Selector
 from numafit.model.resources import Amounts
 
 
@@ -22,6 +23,7 @@ class PodGroup(Struct, frozen=True):
     queue: str = ""
     priority_class: str = ""
     created: float = 0.0
+    unsupported: str = ""  # a field that numafit cannot honour, which keeps the members Pending
 
     @property
     def key(self) -> str:
@@ -39,3 +41,16 @@ class PriorityClass(Struct, frozen=True):
     value: int
     global_default: bool = False
     may_preempt: bool = True
+
+
+class DisruptionBudget(Struct, frozen=True):
+    namespace: str
+    name: str
+    selector: Selector
+    allowed: int | None = None  # its controller's count; None in a manifest that was never stored
+    min_available: int | float | None = None  # a float is a share of the pods
+    max_unavailable: int | float | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"

@@ -63,5 +63,9 @@ class Pod(Struct, frozen=True, kw_only=True):
         return f"{self.namespace}/{self.name}"
 
     @property
+    def group_key(self) -> str:
+        return f"{self.namespace}/{self.group}" if self.group else ""
+
+    @property
     def ended(self) -> bool:
         return self.phase is Phase.SUCCEEDED or self.phase is Phase.FAILED

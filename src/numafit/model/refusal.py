@@ -50,6 +50,8 @@ class Reason(StrEnum):
     KUBELET_SMT = "SMTAlignmentError"
     KUBELET_ALLOCATION = "UnexpectedAdmissionError"
     KUBELET_EMPTY_POD_POOL = "EmptyPodSharedPoolError"
+    # Nova's compute node would fail to claim the guest, although it fits.
+    NOVA_CLAIM = "nova-claim"
 
 
 class Refusal(Struct, frozen=True):

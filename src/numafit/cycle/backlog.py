@@ -1,0 +1,94 @@
+"""The pods that need a node: which is next, and which wait for something to change."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterable
+from itertools import count
+
+from numafit.cycle.decisions import Wait
+
+Order = tuple[float, ...]
+
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 0.05, 10.0
+
+
+class Backlog:
+    def __init__(self, order: Callable[[str], Order]) -> None:
+        """`order` is asked only when a pod is about to be taken, since its group or class may come after it."""
+        self.pods: dict[str, int] = {}  # each UID with its place in the input
+        self.waiting: dict[str, Wait] = {}  # those that were tried, with the last answer
+        self.next_alarm = math.inf
+        self._order = order
+        self._places: dict[str, int] = {}
+        self._counter = count()
+        self._queued: set[str] = set()
+        self._unsorted: list[str] = []
+        self._heap: list[tuple[Order, int, str]] = []
+        self._alarms: dict[str, float] = {}
+        self._failures: dict[str, int] = {}
+        self._failed: list[str] = []
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._queued or self._failed)
+
+    def add(self, uid: str) -> None:
+        self._admit(uid)
+        self.retry((uid,))
+
+    def add_after_failure(self, uid: str) -> None:
+        self._admit(uid)
+        self._failures[uid] = self._failures.get(uid, -1) + 1
+        self._failed.append(uid)
+
+    def retry(self, uids: Iterable[str]) -> None:
+        for uid in uids:
+            if uid in self.pods and uid not in self._queued:
+                self._queued.add(uid)
+                self._unsorted.append(uid)
+
+    def remove(self, uid: str) -> None:
+        """It has a node for now, but keeps its place in case its Binding fails."""
+        self._queued.discard(uid)
+        for table in (self.pods, self.waiting, self._alarms):
+            table.pop(uid, None)
+
+    def forget(self, uid: str) -> None:
+        if self._places.pop(uid, None) is not None:
+            self.remove(uid)
+            self._failures.pop(uid, None)
+
+    def park(self, wait: Wait, retry_at: float) -> bool:
+        """Says whether the pod was due for an answer, and not only looked at along with its gang."""
+        uid = wait.pod.uid
+        due = uid in self._queued or uid not in self.waiting
+        self._queued.discard(uid)
+        self.waiting[uid] = wait
+        self._set_alarm(uid, retry_at)
+        return due
+
+    def ring(self, now: float) -> None:
+        """Queue the pods whose time has come."""
+        while self._failed:
+            if (uid := self._failed.pop()) in self.pods:
+                self._set_alarm(uid, now + min(_LONGEST_BACKOFF, _FIRST_BACKOFF * 2 ** min(20, self._failures[uid])))
+        if now >= self.next_alarm:
+            self.retry([uid for uid, due in self._alarms.items() if due <= now])
+            self._alarms = {uid: due for uid, due in self._alarms.items() if due > now}
+            self.next_alarm = min(self._alarms.values(), default=math.inf)
+
+    def peek(self) -> str | None:
+        """The next pod. It stays next until it is removed or parked."""
+        while self._unsorted:
+            if (uid := self._unsorted.pop()) in self._queued:
+                heapq.heappush(self._heap, (self._order(uid), self.pods[uid], uid))
+        while self._heap and self._heap[0][2] not in self._queued:
+            heapq.heappop(self._heap)
+        return self._heap[0][2] if self._heap else None
+
+    def _admit(self, uid: str) -> None:
+        self.pods[uid] = self._places.setdefault(uid, next(self._counter))
+
+    def _set_alarm(self, uid: str, due: float) -> None:
+        self._alarms[uid] = due
+        self.next_alarm = min(self.next_alarm, due)

@@ -1,0 +1,93 @@
+"""The places where a pod might land, as parallel arrays: what the ranking plugins score."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from msgspec import Struct
+
+from numafit.engine.index.arrays import Arrays, Bools, Floats, Ints
+from numafit.engine.index.outlook import outlooks
+from numafit.engine.mix import Mix
+from numafit.model.request import Request
+
+
+class Question(Struct, frozen=True):
+    """What is the same for every site of one decision."""
+
+    arrays: Arrays
+    request: Request
+    mix: Mix
+    devices: tuple[str, ...]  # the fleet's resources that count as devices
+    preferences: Mapping[str, Floats]  # kube-scheduler's scores for the pod's preferred terms, by column
+
+
+class Sites:
+    """A site is one cell of a node (row 1 + its position), or the node as a whole (row 0).
+
+    A site's cost must depend on that site alone, and must not fall as its width grows: the search relies on both.
+    """
+
+    def __init__(self, question: Question, column: Ints, row: Ints, width: Floats) -> None:
+        self.question = question
+        self.column = column
+        self.row = row
+        self.width = width  # the least number of cells
+        self._flat = row * len(question.arrays.entries) + column
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    def only(self, keep: Bools | Ints) -> "Sites":
+        return Sites(self.question, self.column[keep], self.row[keep], self.width[keep])
+
+    def free(self, resource: str) -> Floats:
+        """What the site has free before the pod comes. CPU is in millicores."""
+        free = self.question.arrays.grid(resource).take(self._flat)
+        np.maximum(free, 0, out=free)
+        return free
+
+    def node_free(self, resource: str) -> Floats:
+        return self.question.arrays.grid(resource)[0].take(self.column)
+
+    def node_use(self, resource: str, amount: float) -> Floats:
+        """The share of the node's allocatable that is requested once `amount` is added; 0 where it has none."""
+        if resource not in self.question.arrays.allocatable:
+            return np.zeros(len(self))
+        allocatable = self.question.arrays.allocatable[resource].take(self.column)
+        used = allocatable - self.node_free(resource) + amount
+        return np.where(allocatable > 0, np.minimum(1, used / np.maximum(allocatable, 1)), 0.0)
+
+
+def sites_on(question: Question, columns: Ints) -> Sites:
+    """Every outcome that the exact fit can have on these nodes, and few others."""
+    arrays = question.arrays
+    plan = outlooks(question.request, tuple(arrays.profiles))
+    *needs, whole, lowest_first = plan.table.take(arrays.profile.take(columns), axis=1)
+    rows = int(arrays.cell_count.take(columns).max(initial=0)) + 1
+    rooms = [arrays.grid(key)[1:rows].take(columns, axis=1) for key in plan.keys]
+
+    possible = np.empty((rows, len(columns)), np.bool_)
+    cells = np.greater_equal(rooms[0], needs[0], out=possible[1:])
+    for room, need in zip(rooms[1 : plan.kubelet_keys], needs[1 : plan.kubelet_keys], strict=True):
+        cells &= room >= need
+    if rows > 1 and lowest_first.any():
+        decided = np.logical_or.accumulate(cells, axis=0) & (lowest_first > 0)
+        cells[1:] &= ~decided[:-1]
+        whole[decided[-1]] = 0
+    for room, need in zip(rooms[plan.kubelet_keys :], needs[plan.kubelet_keys :], strict=True):
+        cells &= room >= need
+
+    if (spread := whole > 1).any() and len(tight := np.flatnonzero(spread & ~cells.any(axis=0))):
+        whole[tight] = _least_width([room[:, tight] for room in rooms], [need[tight] for need in needs])
+    possible[0] = whole > 0
+    row, at = np.nonzero(possible)
+    return Sites(question, columns.take(at), row, np.where(row, 1.0, whole.take(at)))
+
+
+def _least_width(rooms: list[Floats], needs: list[Floats]) -> Floats:
+    """How many cells the neediest resource takes by itself, but at least two; 0 if all are not enough."""
+    width = np.full(len(needs[0]), 2.0)
+    for room, need in zip(rooms, needs, strict=True):
+        totals = np.sort(np.maximum(room, 0), axis=0)[::-1].cumsum(axis=0)
+        width = np.maximum(width, np.where(totals[-1] < need, np.inf, (totals < need).sum(axis=0) + 1))
+    return np.where(np.isinf(width), 0, width)

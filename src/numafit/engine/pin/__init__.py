@@ -1,0 +1,1 @@
+"""The fit on a pin node, where numafit picks the CPUs."""

@@ -1,0 +1,27 @@
+"""`binpack`: fuller nodes rank higher."""
+
+import numpy as np
+
+from numafit.engine.index.arrays import Floats
+from numafit.engine.index.sites import Sites
+from numafit.engine.plugins.base import Arguments, Plugin
+from numafit.model.resources import CPU, MEMORY
+
+
+class Binpack(Plugin):
+    def __init__(self, arguments: Arguments) -> None:
+        self._weight = arguments.number("binpack.weight", default=1)
+        keys = {CPU: "binpack.cpu", MEMORY: "binpack.memory"}
+        keys |= {name: f"binpack.resources.{name}" for name in arguments.words("binpack.resources")}
+        # Volcano reads a negative weight as 1.
+        self._weights = {
+            name: 1 if arguments.text(key).startswith("-") else arguments.number(key, default=1)
+            for name, key in keys.items()
+        }
+
+    def cost(self, sites: Sites) -> Floats | None:
+        asked = [(name, amount) for name, amount in sites.question.request.total if self._weights.get(name)]
+        if not (asked and self._weight):
+            return None
+        used = sum((self._weights[name] * sites.node_use(name, amount) for name, amount in asked), np.zeros(len(sites)))
+        return self._weight * 100 * (1 - used / sum(self._weights[name] for name, _ in asked))

@@ -1,0 +1,46 @@
+"""What a configuration decides besides the ranking."""
+
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from msgspec import Struct
+
+from numafit.model.refusal import Reason
+from numafit.model.resources import is_extended
+
+# Device plugins that hand out access to something plentiful, and counters that are no hardware at all.
+VIRTUAL_DEVICES = (
+    "devices.kubevirt.io/*",
+    "*.network.kubevirt.io/*",
+    "smarter-devices/*",
+    "vpc.amazonaws.com/pod-eni",
+    "numafit.io/*",
+    "*/kvm",
+    "*/tun",
+    "*/fuse",
+    "*/vhost-net",
+    "*/vhost-vsock",
+)
+
+
+class Rules(Struct, frozen=True):
+    preempt: bool = True
+    priority_order: bool = True
+    gangs: bool = True
+    reserve_after: float = 300  # seconds that a gang waits before freed room is kept for it
+    complete_within: float = 120  # seconds that a gang may stay cut short before its members are evicted
+    ignored: frozenset[Reason] = frozenset()  # constraints that the configuration turns off
+    spare_devices: bool = False  # pods without devices keep away from the cells that have some free
+    device_patterns: tuple[str, ...] = ("*",)
+    virtual_patterns: tuple[str, ...] = VIRTUAL_DEVICES
+
+
+@lru_cache(maxsize=64)
+def counted_devices(rules: Rules, resources: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(
+        resource
+        for resource in sorted(resources)
+        if is_extended(resource)
+        and any(fnmatchcase(resource, pattern) for pattern in rules.device_patterns)
+        and not any(fnmatchcase(resource, pattern) for pattern in rules.virtual_patterns)
+    )

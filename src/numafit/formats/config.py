@@ -1,0 +1,156 @@
+"""Volcano's scheduler configuration, bare or in its ConfigMap, which is also ours."""
+
+from importlib.resources import files
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from numafit.engine.config import Config, Level
+from numafit.engine.plugins import PLUGINS, Arguments, Plugin
+from numafit.engine.plugins.nodeorder import NodeOrder
+from numafit.engine.rules import Rules
+from numafit.formats.documents import parse_documents
+from numafit.formats.schema import Document, at, convert, suggestion, texts
+from numafit.model.errors import InputError, shown
+
+CONFIG_MAP_KEY = "volcano-scheduler.conf"
+
+# What a user loses with each Volcano plugin and action that numafit lacks.
+_LACKING = {
+    "conformance": "pods in kube-system are protected from preemption only by their priority",
+    "overcommit": "every PodGroup is let in at once, however full the cluster is",
+    "drf": "jobs are not ordered by their dominant share",
+    "proportion": "queues do not share the cluster by weight; a Queue's capability still holds",
+    "capacity": "a Queue's deserved and guaranteed amounts are not kept; its capability still holds",
+    "task-topology": "tasks are not grouped by their affinity annotations; use pod affinity",
+    "network-topology-aware": "jobs are not placed by HyperNode",
+    "resource-strategy-fit": "resources are not packed and spread each by its own strategy; use binpack",
+    "deviceshare": "GPUs are not shared between pods",
+    "nodegroup": "a Queue's node group affinity is not honoured; use node affinity",
+    "resourcequota": "a PodGroup is not held back by its namespace's quota",
+    "sla": "waiting times do not reorder jobs; see gang.reserveAfterSeconds",
+    "tdm": "nodes are not lent by time of day",
+    "usage": "nodes are not ranked by their measured load",
+    "cdp": "new pods have no cooldown before they can be preempted",
+    "rescheduling": "running pods are never moved",
+    "extender": "your extender is not called",
+}
+_BUILT_IN = ("pdb",)  # disruption budgets always hold
+_ACTIONS = dict.fromkeys(("enqueue", "allocate", "backfill", "preempt", "gangpreempt"), "") | {
+    "reclaim": "queues do not take room back from each other",
+    "gangreclaim": "queues do not take room back from each other",
+    "shuffle": "running pods are never moved",
+}
+
+
+class _Tier(Struct, forbid_unknown_fields=True):
+    plugins: list[dict[str, Any]] = []
+
+
+class _Entry(Struct):
+    name: str
+    arguments: dict[str, Any] = {}
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    tiers: list[_Tier] = []
+    actions: str | list[str] | None = None
+    ranking: Literal["summed", "ordered"] = "summed"
+    configurations: Any = None
+    metrics: Any = None
+
+
+def default_config_text() -> str:
+    return files(__package__).joinpath("default.yaml").read_text(encoding="utf-8")
+
+
+def default_config() -> Config:
+    return parse_config(default_config_text().encode(), "the default configuration")
+
+
+def parse_config(data: bytes, source: str) -> Config:
+    """From a file's bytes. The ConfigMap may stand among other objects, as `helm template` prints it."""
+    documents = [document for _, document in parse_documents(data, source)]
+    found = [document for document in documents if "kind" not in document or _embedded(document)]
+    if len(found) != 1:
+        raise InputError(
+            f"{source}: holds {len(found)} scheduler configurations; give one file with `tiers`, "
+            f"or one ConfigMap with the key {CONFIG_MAP_KEY}"
+        )
+    return at(source, read_config, found[0])
+
+
+def read_config(document: Document) -> Config:
+    if text := _embedded(document):
+        return parse_config(text.encode(), "the ConfigMap's data")
+    file = convert(document, _File)
+    if not file.tiers and not file.actions:
+        raise InputError("tiers is missing; list the plugins to use, as in Volcano's scheduler configuration")
+    warnings: list[str] = []
+    rules = Rules(preempt=_preempts(file.actions, warnings))
+    tiers, named = [], set()
+    for number, tier in enumerate(file.tiers):
+        ranking: dict[str, Plugin] = {}
+        for index, given in enumerate(tier.plugins):
+            path = f"tiers[{number}].plugins[{index}]"
+            entry = convert(given, _Entry, path)
+            if entry.name in named:
+                continue
+            named.add(entry.name)
+            if built := at(f"{path} ({entry.name})", _plugin, entry, given, warnings):
+                plugin, ranks = built
+                rules = plugin.adjust(rules)
+                ranking |= {entry.name: plugin} if ranks else {}
+        tiers.append(ranking)
+    if file.ranking == "summed":
+        tiers = [{name: plugin for tier in tiers for name, plugin in tier.items()}]
+    if "pci" not in named:
+        pci = PLUGINS["pci"](Arguments({}))
+        rules = pci.adjust(rules)
+        tiers = [tiers[0] | {"pci": pci}] if file.ranking == "summed" else [*tiers, {"pci": pci}]
+    if "bestfit" not in named:
+        tiers.append({"bestfit": PLUGINS["bestfit"](Arguments({}))})
+    orders = [plugin for tier in tiers for plugin in tier.values() if isinstance(plugin, NodeOrder)]
+    preferences = frozenset(name for plugin in orders for name in plugin.preferences)
+    return Config(tuple(Level(tier) for tier in tiers if tier), rules, preferences, tuple(warnings))
+
+
+def _embedded(document: Document) -> str:
+    data = document.get("data") if document.get("kind") == "ConfigMap" else None
+    if not isinstance(data, dict):
+        return ""
+    others = (text for text in data.values() if isinstance(text, str) and "tiers:" in text)
+    return str(data.get(CONFIG_MAP_KEY) or next(others, ""))
+
+
+def _preempts(actions: str | list[str] | None, warnings: list[str]) -> bool:
+    if actions is None:
+        return True
+    names = [name.strip() for name in (actions.split(",") if isinstance(actions, str) else actions) if name.strip()]
+    for name in names:
+        if name not in _ACTIONS:
+            raise InputError(f"actions: {shown(name)} is unknown; {suggestion(name, _ACTIONS)}")
+        if _ACTIONS[name]:
+            warnings.append(f"the action {name} is skipped: {_ACTIONS[name]}")
+    return "preempt" in names or "gangpreempt" in names
+
+
+def _plugin(entry: _Entry, given: Document, warnings: list[str]) -> tuple[Plugin, bool] | None:
+    """The plugin, and whether it takes part in the ranking."""
+    if entry.name not in PLUGINS:
+        if entry.name not in _BUILT_IN:
+            lost = _LACKING.get(entry.name) or f"it is unknown; {suggestion(entry.name, PLUGINS)}"
+            warnings.append(f"the plugin {shown(entry.name)} is skipped: {lost}")
+        return None
+    for key in given.keys() - {"name", "arguments"}:
+        if not key.startswith("enable"):
+            raise InputError(f"unknown field {shown(key)}; {suggestion(key, ('name', 'arguments'))}")
+    values = texts(entry.arguments)
+    arguments = Arguments(values | texts({key: value for key, value in given.items() if key.startswith("enable")}))
+    plugin = PLUGINS[entry.name](arguments)
+    known = sorted(key for key in arguments.read if not key.startswith("enable"))
+    for key in sorted(values.keys() - arguments.read):
+        remedy = suggestion(key, known) if known else "remove it"
+        arguments.warnings.append(f"the argument {shown(key)} has no effect; {remedy}")
+    warnings += [f"{entry.name}: {warning}" for warning in arguments.warnings]
+    return plugin, arguments.flag("enableNodeOrder") and type(plugin).cost is not Plugin.cost

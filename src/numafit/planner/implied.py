@@ -1,0 +1,65 @@
+"""Objects that a real cluster would have, although the files leave them out."""
+
+from msgspec import structs
+
+from numafit.cycle.cluster import Cluster, Object
+from numafit.engine.machine import machine_for
+from numafit.model.node import Node
+from numafit.model.report import NodeReport
+from numafit.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+
+
+class ImpliedNodes:
+    """A report without a Node implies one. A Node typed without a status takes its sizes from its report."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._given: dict[str, Node] = {}
+
+    def set(self, obj: Node | NodeReport, *, present: bool) -> None:
+        cluster, name = self._cluster, obj.name
+        if isinstance(obj, NodeReport):
+            (cluster.apply if present else cluster.delete)(obj)
+        elif present:
+            self._given[name] = obj
+        else:
+            self._given.pop(name, None)
+        entry, given = cluster.ledger.entries.get(name), self._given.get(name)
+        report = entry.report if entry else None
+        if given and (given.allocatable or not report):
+            cluster.apply(given)
+        elif report and (given or present or isinstance(obj, NodeReport)):
+            allocatable = machine_for(report.topology, report.kubelet, report.counts_only).implied_allocatable
+            node = given or Node(name, labels={"kubernetes.io/hostname": name, **report.labels})
+            cluster.apply(structs.replace(node, allocatable=allocatable))
+        else:
+            cluster.delete(Node(name))
+
+
+class ImpliedClaims:
+    """A StatefulSet's claims. Unless the files have their late-binding class, any node can mount them."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._wanted: dict[str, PersistentVolumeClaim] = {}
+        self._given: set[str] = set()
+        self._late_classes: set[str] = set()
+
+    def want(self, claim: PersistentVolumeClaim) -> None:
+        self._wanted[claim.key] = claim
+
+    def notice(self, obj: Object) -> None:
+        if isinstance(obj, PersistentVolumeClaim):
+            self._given.add(obj.key)
+        elif isinstance(obj, StorageClass) and obj.late_binding:
+            self._late_classes |= {obj.name, ""} if obj.default else {obj.name}
+
+    def create(self) -> None:
+        for key, claim in self._wanted.items():
+            if key not in self._given:
+                self._given.add(key)
+                if (claim.spec.storage_class or "") not in self._late_classes:
+                    self._cluster.apply(PersistentVolume(key))
+                    claim = structs.replace(claim, spec=structs.replace(claim.spec, volume=key))
+                self._cluster.apply(claim)
+        self._wanted.clear()

@@ -1,0 +1,43 @@
+"""The result of one round of planning."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from numafit.formats.placement import write_cpuset
+from numafit.model.placement import Placement
+from numafit.model.pod import Pod
+from numafit.model.refusal import Reason
+
+
+class PlannedPod(Struct, frozen=True):
+    pod: Pod
+    node: str | None = None
+    placement: Placement = Placement()
+    preempts: tuple[str, ...] = ()
+    reason: Reason | None = None
+    message: str = ""
+
+    def to_dict(self) -> dict[str, Any]:
+        entry: dict[str, Any] = {"namespace": self.pod.namespace, "name": self.pod.name, "node": self.node}
+        if self.node is None:
+            return entry | {"reason": str(self.reason), "message": self.message}
+        placement = self.placement
+        entry["cells"] = list(placement.cells)
+        entry["containers"] = {each.name: write_cpuset(each) for each in placement.containers if not each.init}
+        if self.preempts:
+            entry["preempts"] = list(self.preempts)
+        if placement.warnings:
+            entry["warnings"] = list(placement.warnings)
+        return entry
+
+
+class Plan(Struct, frozen=True):
+    pods: tuple[PlannedPod, ...]  # each pod that was pending, in the order of the input
+
+    @property
+    def complete(self) -> bool:
+        return all(planned.node for planned in self.pods)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"pods": [planned.to_dict() for planned in self.pods]}

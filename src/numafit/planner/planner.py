@@ -1,0 +1,186 @@
+"""The library's entry point."""
+
+import math
+from collections.abc import Iterable
+
+from msgspec import structs
+
+from numafit.cycle.cluster import Cluster, Object
+from numafit.cycle.cycle import Cycle
+from numafit.cycle.decisions import Bind, Decision, Preempt, Wait
+from numafit.engine.config import Config
+from numafit.engine.published import as_it_stands, published
+from numafit.formats.config import default_config, read_config
+from numafit.formats.objects import Kind, describe, read_object
+from numafit.formats.pod import DEFAULT_NAMESPACE
+from numafit.formats.schema import Document, Metadata, at, convert
+from numafit.formats.workloads import EXPANDERS
+from numafit.model.node import Node
+from numafit.model.pod import Phase, Pod
+from numafit.model.refusal import Reason
+from numafit.model.report import NodeReport
+from numafit.model.storage import PersistentVolumeClaim
+from numafit.planner.implied import ImpliedClaims, ImpliedNodes
+from numafit.planner.kinds import checked_kind
+from numafit.planner.plan import Plan, PlannedPod
+from numafit.planner.replicas import Replicas, Workload
+
+_NOT_EXPANDED = (("apps", "DaemonSet"), ("batch", "CronJob"))
+
+
+class Planner:
+    """Places pods by the live scheduler's own cycle, whatever their `schedulerName`."""
+
+    def __init__(self, config: Document | Config | None = None) -> None:
+        """`config` is a parsed Volcano `tiers` file, or its ConfigMap."""
+        if not isinstance(config, Config):
+            config = default_config() if config is None else at("the configuration", read_config, config)
+        self.cluster = Cluster(config)
+        self.warnings = list(config.warnings)
+        self._cycle = Cycle(self.cluster, live=False)
+        self._uids: dict[str, str] = {}  # by namespace/name
+        self._nodes = ImpliedNodes(self.cluster)
+        self._claims = ImpliedClaims(self.cluster)
+        self._replicas = Replicas()
+
+    def apply(self, manifest: Document) -> None:
+        """Add an object, or update it. A bad one raises InputError and changes nothing."""
+        for item, kind in _items(manifest):
+            if kind in EXPANDERS:
+                self._apply_workload(item, kind)
+            elif kind in _NOT_EXPANDED:
+                self.warnings.append(f"{describe(item)} is not planned; add its pods to count them")
+            elif (obj := read_object(item, kind)) is not None:
+                self.apply_object(obj)
+
+    def apply_object(self, obj: Object) -> None:
+        """As `apply`, for an object that has already been read."""
+        if isinstance(obj, Pod):
+            self._replicas.notice(obj, present=True)
+            self._apply_pod(obj)
+        elif isinstance(obj, Node | NodeReport):
+            self._nodes.set(obj, present=True)
+        else:
+            self._claims.notice(obj)
+            self.cluster.apply(obj)
+
+    def delete(self, manifest: Document) -> None:
+        """Remove an object. For a pod or a workload, the kind and the name are enough."""
+        for item, kind in _items(manifest):
+            if kind in EXPANDERS:
+                self._drop(self._replicas.replace(_workload(item), ()))
+            elif kind == ("", "Pod"):
+                meta = _metadata(item)
+                self._drop_pod(self._uids.get(f"{meta.namespace or DEFAULT_NAMESPACE}/{meta.name}", ""))
+            elif isinstance(obj := read_object(item, kind), Node | NodeReport):
+                self._nodes.set(obj, present=False)
+            elif obj is not None:
+                self.cluster.delete(obj)
+
+    def schedule(self) -> Plan:
+        """Try every pending pod. Those that are placed stay placed, and victims are removed at once."""
+        cluster = self.cluster
+        self._drop(pod for pod in self._replicas.surplus() if pod.uid in cluster.backlog.pods)
+        self._claims.create()
+        results = {uid: PlannedPod(cluster.pods[uid]) for uid in cluster.backlog.pods}
+        cluster.backlog.retry(results)
+        while self._cycle.next_due < math.inf:
+            for decision in self._cycle.step(now=0, limit=1024):
+                _record(results, decision)
+        homes = cluster.ledger.homes
+        return Plan(
+            tuple(
+                structs.replace(planned, placement=as_it_stands(homes[uid], planned.placement))
+                if planned.placement.pool_cells
+                else planned
+                for uid, planned in results.items()
+            )
+        )
+
+    def _apply_workload(self, manifest: Document, kind: Kind) -> None:
+        def expand() -> list[Object]:
+            return [obj for part in EXPANDERS[kind](manifest) if (obj := read_object(part)) is not None]
+
+        workload = _workload(manifest)
+        objects = [self._apart(obj) for obj in at(describe(manifest), expand)]
+        owner = next((f"{ref.kind}/{ref.name}" for ref in _metadata(manifest).owner_references if ref.controller), "")
+        kept = {obj.uid for obj in objects if isinstance(obj, Pod)}
+        before = self._replicas.replace(workload, objects, owner)
+        self._drop(obj for obj in before if isinstance(obj, Pod) and obj.uid not in kept)
+        for obj in objects:
+            if isinstance(obj, PersistentVolumeClaim):
+                self._claims.want(obj)
+            elif isinstance(obj, Pod) and obj.uid == obj.key:
+                self._apply_pod(obj)
+            else:
+                self.cluster.apply(obj)
+
+    def _apart(self, obj: Object) -> Object:
+        """An expanded pod gets a UID of its own if its name is another pod's."""
+        other = self.cluster.pods.get(self._uids.get(obj.key, "")) if isinstance(obj, Pod) else None
+        if isinstance(obj, Pod) and other and (other.owner != obj.owner or other.uid != obj.uid):
+            return structs.replace(obj, uid=f"{obj.owner}/{obj.key}")
+        return obj
+
+    def _apply_pod(self, pod: Pod) -> None:
+        cluster = self.cluster
+        if (uid := self._uids.get(pod.key, pod.uid)) != pod.uid:
+            self._drop_pod(uid)
+        self._uids[pod.key] = pod.uid
+        home = cluster.ledger.homes.get(pod.uid)
+        if home and pod.node in ("", home.name) and pod.placement is None:
+            old = home.residents[pod.uid]
+            if not pod.node and (old.pod.request, old.pod.constraints) != (pod.request, pod.constraints):
+                cluster.end(pod.uid)  # as its controller would replace it
+            elif pod.node or pod.phase is not Phase.PENDING or old.pod.node:
+                # The manifest tells how a pod that we placed is doing, and knows nothing of the placement.
+                placement = old.pod.placement if old.pod.node else published(home, old.placement)
+                pod = structs.replace(pod, node=home.name, placement=placement)
+        cluster.apply(pod)
+
+    def _drop(self, objects: Iterable[Object]) -> None:
+        for obj in list(objects):
+            if isinstance(obj, Pod):
+                self._drop_pod(obj.uid)
+            else:
+                self.cluster.delete(obj)
+
+    def _drop_pod(self, uid: str) -> None:
+        if pod := self.cluster.pods.get(uid):
+            self._replicas.notice(pod, present=False)
+            self.cluster.end(uid)
+            if self._uids.get(pod.key) == uid:
+                del self._uids[pod.key]
+
+
+def _record(results: dict[str, PlannedPod], decision: Decision) -> None:
+    planned = results[decision.pod.uid]
+    if isinstance(decision, Bind):
+        results[decision.pod.uid] = PlannedPod(decision.pod, decision.node, decision.placement, planned.preempts)
+    elif isinstance(decision, Wait):
+        results[decision.pod.uid] = PlannedPod(decision.pod, reason=decision.reason, message=decision.message)
+    elif isinstance(decision, Preempt):
+        # A victim that this very plan placed never ran, so it is only left without a node.
+        evicted = tuple(victim.key for victim in decision.victims if victim.uid not in results)
+        results[decision.pod.uid] = structs.replace(planned, preempts=evicted)
+        for victim in decision.victims:
+            if victim.uid in results:
+                message = f"its room goes to {decision.pod.key}, which has a higher priority"
+                results[victim.uid] = PlannedPod(victim, reason=Reason.PREEMPTING, message=message)
+
+
+def _items(manifest: Document) -> list[tuple[Document, Kind]]:
+    kind = checked_kind(manifest)
+    if kind[1] == "List":
+        items = convert(manifest.get("items") or [], list[dict[str, object]], "items")
+        return [pair for item in items for pair in _items(item)]
+    return [(manifest, kind)]
+
+
+def _metadata(manifest: Document) -> Metadata:
+    return at(describe(manifest), lambda: convert(manifest["metadata"], Metadata, "metadata"))
+
+
+def _workload(manifest: Document) -> Workload:
+    meta = _metadata(manifest)
+    return meta.namespace or DEFAULT_NAMESPACE, f"{manifest['kind']}/{meta.name}"

@@ -1,0 +1,52 @@
+"""Keeps track of the pods that stand for workloads, so that files with both a workload and its pods count each once."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from numafit.cycle.cluster import Object
+from numafit.model.batch import PodGroup
+from numafit.model.pod import Pod
+
+Workload = tuple[str, str]  # its namespace, and "Kind/name" as its pods name their owner
+
+
+class Replicas:
+    def __init__(self) -> None:
+        self._expanded: dict[Workload, list[Pod | PodGroup]] = {}
+        self._owners: dict[Workload, Workload] = {}  # of workloads that another controls
+        self._real: dict[str, Workload] = {}  # pods that the files have themselves, by UID
+        self._changed = False
+
+    def replace(self, workload: Workload, objects: Sequence[Object], owner: str = "") -> list[Pod | PodGroup]:
+        """Returns what it stood for before."""
+        before = self._expanded.pop(workload, [])
+        self._owners.pop(workload, None)
+        if objects:
+            self._expanded[workload] = [obj for obj in objects if isinstance(obj, Pod | PodGroup)]
+        if owner:
+            self._owners[workload] = (workload[0], owner)
+        self._changed = True
+        return before
+
+    def notice(self, pod: Pod, *, present: bool) -> None:
+        self._real.pop(pod.uid, None)
+        if present and pod.owner and not (pod.ended or pod.terminating):
+            self._real[pod.uid] = (pod.namespace, pod.owner)
+            self._changed = True
+
+    def surplus(self) -> Iterator[Pod]:
+        """Expanded pods that real ones, or those of a controlling workload, already stand for."""
+        if not self._changed:
+            return
+        self._changed = False
+        real = Counter(self._controller(workload) for workload in self._real.values())
+        for workload, objects in self._expanded.items():
+            pods = [obj for obj in objects if isinstance(obj, Pod)]
+            yield from pods if self._controller(workload) != workload else pods[: real[workload]]
+
+    def _controller(self, workload: Workload) -> Workload:
+        namespace, name = workload
+        # A Deployment's pods name only their ReplicaSet, which is the Deployment's name and a hash.
+        by_name = (namespace, name.replace("ReplicaSet/", "Deployment/", 1).rpartition("-")[0])
+        owner = self._owners.get(workload, workload if workload in self._expanded else by_name)
+        return owner if name.startswith("ReplicaSet/") and owner in self._expanded else workload
