@@ -150,7 +150,7 @@ class ControlPlane:
         )
         self.start_apiserver()
 
-    def start_apiserver(self):
+    def start_apiserver(self, *more_flags):
         self.apiserver = self.spawn(
             self.bin / "kube-apiserver",
             f"--etcd-servers={self._etcd_url}",
@@ -171,14 +171,15 @@ class ControlPlane:
             "--delete-collection-workers=8",
             "--profiling=false",
             *self._flags,
+            *more_flags,
         )
         self.api = Api(self.server, self.token, self.ca_file)
         wait_for(self._ready, lambda: f"kube-apiserver:\n{self.apiserver.log[-3000:]}", timeout=240)
 
-    def restart_apiserver(self):
+    def restart_apiserver(self, *more_flags):
         """Kill it and start it again on the same port and data."""
         self.apiserver.stop()
-        self.start_apiserver()
+        self.start_apiserver(*more_flags)
 
     def _ready(self):
         self.etcd.check_running()

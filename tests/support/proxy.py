@@ -30,7 +30,7 @@ class Fault:
 
     def __post_init__(self):
         self.hit, self.release, self.done = threading.Event(), threading.Event(), threading.Event()
-        self.upstream_status = None
+        self.line = self.upstream_status = None
 
 
 class Proxy:
@@ -125,6 +125,7 @@ class Proxy:
         fault = next((fault for fault in self._faults if fault.times and fault.matches in line), None)
         if fault:
             fault.times -= 1
+            fault.line = line
             fault.hit.set()
             self.injected[str(fault.code or fault.kind)] += 1
             if fault.kind == "refuse":

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
@@ -194,9 +195,9 @@ def backoff(first: float = 0.2, longest: float = 5.0) -> Iterator[float]:
         first = min(2 * first, longest)
 
 
-def timestamp() -> str:
-    """Now, as a Kubernetes MicroTime. Fields of type Time accept it too."""
-    return datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+def timestamp(seconds: float | None = None) -> str:
+    """A moment, by default now, as a Kubernetes MicroTime. Fields of type Time accept it too."""
+    return datetime.fromtimestamp(seconds or time.time(), UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def _decode(data: bytes) -> Object:

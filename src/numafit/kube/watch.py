@@ -81,11 +81,6 @@ class Watch:
             else:
                 pauses = backoff()
 
-    def reconnect(self) -> None:
-        """Give up on a stream that is known to be behind, and resume from the last event."""
-        if self._attempt and self._version:
-            self._attempt.cancel()
-
     async def relist(self) -> None:
         """Return once the consumer has seen a listing that began after this call."""
         done = asyncio.Event()

@@ -1,0 +1,41 @@
+"""The annotations that ride on a Binding."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from numafit.formats.dialects import result_annotations
+from numafit.formats.placement import ANNOTATION, write_placement
+from numafit.model.placement import Mode, Placement
+from numafit.model.pod import Pod
+from numafit.model.report import NodeReport
+
+REQUIRED_PLUGINS = "required-plugins.noderesource.dev"
+PLUGIN_NAME = "numafit"  # the name that the agent registers with the runtime
+_LONGEST_PLUGIN_LIST = 1024
+
+
+def binding_annotations(
+    pod: Pod, node: str, placement: Placement, report: NodeReport | None, own_plugins: Mapping[str, str]
+) -> dict[str, str]:
+    """`own_plugins` holds the required-plugins annotations that the pod has already."""
+    annotations = {ANNOTATION: write_placement(placement, pod.uid, node)}
+    if report is None:
+        return annotations
+    if pod.dialect:
+        annotations |= result_annotations(pod, placement, {cell.id: cell.cpus for cell in report.topology.cells})
+    uses_nri = report.agent is not None and report.agent.enforcement == "nri"
+    if uses_nri and placement.mode is Mode.PIN and pod.request.alignment.strict:
+        # The runtime reads only the most specific key: the container's, then "/pod", then the bare one.
+        annotations |= {key: _with_our_plugin(text) for key, text in {REQUIRED_PLUGINS: "[]", **own_plugins}.items()}
+    return annotations
+
+
+def _with_our_plugin(text: str) -> str:
+    if len(text) > _LONGEST_PLUGIN_LIST:
+        return text
+    try:
+        names = msgspec.yaml.decode(text, type=list[str] | None) or []
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return text  # the runtime refuses such a pod itself, and says why
+    return msgspec.json.encode(list(dict.fromkeys([*names, PLUGIN_NAME]))).decode()

@@ -1,0 +1,168 @@
+"""Sends Bindings, and finds out what became of each."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from enum import StrEnum
+
+from msgspec import Struct
+
+from numafit.formats.pod import read_pod
+from numafit.kube.client import ApiError, Client, Object, backoff
+from numafit.kube.resources import PODS
+from numafit.model.errors import InputError, NumafitError
+from numafit.model.pod import Pod
+from numafit.scheduler.fence import touch
+from numafit.scheduler.volumes import provision
+
+log = logging.getLogger(__name__)
+
+CONCURRENCY = 32
+_TRIES = 5
+
+
+class Binding(Struct, frozen=True):
+    pod: Pod
+    node: str
+    annotations: dict[str, str]
+    in_order: bool = False  # one at a time on its node, because the kubelet's choice depends on the order
+    claims: tuple[str, ...] = ()  # to be provisioned first
+    warnings: tuple[str, ...] = ()
+
+
+class Outcome(StrEnum):
+    BOUND = "bound"
+    OVERTAKEN = "overtaken"  # the pod is gone, or bound elsewhere; the watch will say which
+    FAILED = "failed"  # certainly not bound, now or later
+
+
+class Binder:
+    """`leading` is asked before each Binding leaves. `on_done` gets every outcome, with the cause of a failure."""
+
+    def __init__(
+        self, client: Client, leading: Callable[[], bool], on_done: Callable[[Binding, Outcome, str], None]
+    ) -> None:
+        self._client, self._leading, self._on_done = client, leading, on_done
+        self._slots = asyncio.Semaphore(CONCURRENCY)
+        self._lines: dict[str, asyncio.Lock] = {}
+        self._tasks: dict[str, asyncio.Task[Outcome]] = {}
+        self._provisioning: set[str] = set()
+
+    @property
+    def backlog(self) -> int:
+        """Bindings that are sent or ready to be."""
+        return len(self._tasks) - len(self._provisioning)
+
+    def submit(self, binding: Binding) -> asyncio.Task[Outcome]:
+        """The placement must be reserved already."""
+        task = self._tasks[binding.pod.uid] = asyncio.create_task(self._carry_out(binding))
+        return task
+
+    def forget(self, uid: str) -> None:
+        """The pod is deleted, so nobody needs its volumes."""
+        if uid in self._provisioning:
+            self._tasks[uid].cancel()
+
+    async def drain(self) -> None:
+        """Return when no Binding can arrive any more. Pods that wait for volumes are left to the next leader."""
+        for uid in self._provisioning:
+            self._tasks[uid].cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks.values())
+
+    def abandon(self) -> None:
+        """Outcomes stay unknown, so the next term must begin with a fence."""
+        for task in self._tasks.values():
+            task.cancel()
+        self._tasks.clear()
+        self._provisioning.clear()
+
+    async def _carry_out(self, binding: Binding) -> Outcome:
+        cause = ""
+        try:
+            if binding.claims:
+                await self._provision(binding)
+            if binding.in_order:
+                async with self._lines.setdefault(binding.node, asyncio.Lock()), self._slots:
+                    outcome = await self._bind(binding)
+            else:
+                async with self._slots:
+                    outcome = await self._bind(binding)
+        except NumafitError as error:
+            outcome, cause = Outcome.FAILED, str(error)
+        finally:
+            self._tasks.pop(binding.pod.uid, None)
+        self._on_done(binding, outcome, cause)
+        return outcome
+
+    async def _provision(self, binding: Binding) -> None:
+        self._provisioning.add(binding.pod.uid)
+        try:
+            await provision(self._client, binding.pod.namespace, binding.claims, binding.node)
+        finally:
+            self._provisioning.discard(binding.pod.uid)
+
+    async def _bind(self, binding: Binding) -> Outcome:
+        """Raises only when no Binding that it sent can still take effect."""
+        pod, version, pauses = binding.pod, binding.pod.resource_version, backoff()
+        for _ in range(_TRIES):
+            # The version was read before this check, so a new leader's fence covers a pause that follows it.
+            if not self._leading():
+                raise NumafitError("this scheduler is no longer the leader")
+            try:
+                await self._client.send("POST", PODS.path(pod.name, pod.namespace, "binding"), _body(binding, version))
+                return Outcome.BOUND
+            except ApiError as error:
+                if not (error.transient or error.status in (404, 409)):
+                    raise
+                failure = error
+            found = await self._settle(pod, version if failure.uncertain else "")
+            if found is None:
+                return Outcome.OVERTAKEN
+            if node := found["spec"].get("nodeName"):
+                ours = binding.annotations.items() <= found["metadata"].get("annotations", {}).items()
+                return Outcome.BOUND if ours and node == binding.node else Outcome.OVERTAKEN
+            if not _asks_the_same(found, pod):
+                raise NumafitError("the pod changed while it was being bound")
+            version = found["metadata"]["resourceVersion"]
+            if failure.transient:
+                await asyncio.sleep(next(pauses))
+        raise failure
+
+    async def _settle(self, pod: Pod, doubtful_version: str) -> Object | None:
+        """The pod, once no Binding with `doubtful_version` is possible. None if it is gone."""
+        pauses = backoff()
+        while True:
+            try:
+                found = await self._client.get(PODS.path(pod.name, pod.namespace))
+                if found["metadata"]["resourceVersion"] == doubtful_version:
+                    found = await touch(self._client, pod.namespace, pod.name)
+                if found["metadata"]["resourceVersion"] != doubtful_version:
+                    return found if found["metadata"]["uid"] == pod.uid else None
+            except ApiError as error:
+                if error.status == 404:
+                    return None
+                log.warning("a Binding's outcome is not known yet", extra={"pod": pod.key, "error": str(error)})
+            await asyncio.sleep(next(pauses))
+
+
+def _body(binding: Binding, version: str) -> Object:
+    pod = binding.pod
+    return {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": pod.name, "uid": pod.uid, "resourceVersion": version, "annotations": binding.annotations},
+        "target": {"kind": "Node", "name": binding.node},
+    }
+
+
+def _asks_the_same(document: Object, planned: Pod) -> bool:
+    """Whether the plan still holds. A status patch, ours or anyone's, must not cost a pod its turn."""
+    try:
+        return _wishes(read_pod(document)) == _wishes(planned)
+    except InputError:
+        return False
+
+
+def _wishes(pod: Pod) -> tuple[object, ...]:
+    return pod.request, pod.constraints, pod.labels, pod.problem, pod.terminating, pod.ended

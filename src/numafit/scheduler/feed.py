@@ -1,0 +1,142 @@
+"""Keeps the cluster's state equal to the API server's."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from msgspec import structs
+
+from numafit.cycle.cluster import Cluster
+from numafit.cycle.cluster import Object as Model
+from numafit.formats import storage
+from numafit.formats.objects import read_object
+from numafit.formats.pod import read_pod
+from numafit.kube import resources
+from numafit.kube.client import Client, Object
+from numafit.kube.leases import AGENT_SELECTOR
+from numafit.kube.resources import Resource
+from numafit.kube.watch import Watch
+from numafit.model.errors import InputError
+from numafit.model.pod import Pod
+from numafit.model.refusal import Reason, Refusal
+from numafit.model.report import NodeReport
+from numafit.model.resources import PODS
+from numafit.scheduler.heartbeats import Heartbeats
+
+log = logging.getLogger(__name__)
+
+_WATCH_PERIOD = 20  # seconds; a silent watch stalls scheduling for about this long
+_EVERY_POD_SLOT = 1 << 20
+_BUILT_IN = (
+    resources.PODS,
+    resources.NODES,
+    resources.PRIORITY_CLASSES,
+    resources.DISRUPTION_BUDGETS,
+    *(
+        Resource(f"{group}/v1".lstrip("/"), kind, path.rpartition("/")[2])
+        for (group, kind), path in storage.RESOURCES.items()
+    ),
+)
+_CUSTOM = (
+    (resources.NODE_TOPOLOGIES,),
+    (resources.NRTS, resources.OLD_NRTS),
+    (resources.NUMATOPOLOGIES,),
+    (resources.VOLCANO_GROUPS,),
+    (resources.VOLCANO_QUEUES,),
+    (resources.COSCHEDULING_GROUPS,),
+)
+
+Observer = Callable[[Model | None, Model | None, Object], None]
+"""Gets an object's old and new state, either of which may be None, and the document that it came from."""
+
+
+class Feed:
+    def __init__(self, client: Client, cluster: Cluster, observer: Observer, on_liveness: Callable[[], None]) -> None:
+        self._client, self._cluster, self._observer, self._on_liveness = client, cluster, observer, on_liveness
+        self._objects: dict[str, Model] = {}  # by UID: a deletion may come with no more than that
+        self.unreadable: dict[str, str] = {}  # the complaint, by UID
+        self.heartbeats = Heartbeats(self._judge_agent)
+        self.watches = {resource: self._watch([resource], optional=False) for resource in _BUILT_IN}
+        self.watches |= {versions[0]: self._watch(versions, optional=True) for versions in _CUSTOM}
+        self.watches[resources.LEASES] = Watch(
+            client,
+            resources.LEASES,
+            self.heartbeats.observe,
+            self.heartbeats.forget,
+            params={"labelSelector": AGENT_SELECTOR},
+            period=_WATCH_PERIOD,
+        )
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for watch in self.watches.values():
+                tasks.create_task(watch.run())
+
+    async def synced(self) -> None:
+        for watch in self.watches.values():
+            await watch.synced.wait()
+
+    def unlisted(self) -> list[str]:
+        return [resource.plural for resource, watch in self.watches.items() if not watch.synced.is_set()]
+
+    def _watch(self, versions: Sequence[Resource], *, optional: bool) -> Watch:
+        kind = versions[0].api_version.rpartition("/")[0], versions[0].kind
+        changed = partial(self._changed, kind)
+        return Watch(self._client, versions, changed, self._deleted, optional=optional, period=_WATCH_PERIOD)
+
+    def _changed(self, kind: tuple[str, str], document: Object) -> None:
+        uid = document["metadata"]["uid"]
+        try:
+            new = read_object(document, kind)
+            self.unreadable.pop(uid, None)
+        except InputError as error:
+            if self.unreadable.get(uid) != str(error):
+                log.warning("cannot read an object", extra={"error": str(error)})
+            self.unreadable[uid] = str(error)
+            new = _stand_in(document, error) if document["kind"] == resources.PODS.kind else None
+        self._set(uid, new, document)
+
+    def _deleted(self, document: Object) -> None:
+        self.unreadable.pop(document["metadata"]["uid"], None)
+        self._set(document["metadata"]["uid"], None, document)
+
+    def _set(self, uid: str, new: Model | None, document: Object) -> None:
+        old = self._objects.pop(uid, None)
+        if new is not None:
+            self._objects[uid] = new
+            self._cluster.apply(new)
+        elif old is not None:
+            self._cluster.delete(old)
+        if isinstance(report := new or old, NodeReport):
+            self._judge_agent(report.name)
+        self._observer(old, new, document)
+
+    def _judge_agent(self, node: str) -> None:
+        """A heartbeat is expected only where an agent published the report."""
+        if entry := self._cluster.ledger.entries.get(node):
+            down = bool(entry.report and entry.report.agent) and not self.heartbeats.alive(node)
+            if down != entry.agent_down:
+                self._cluster.set_agent_down(node, down)
+                self._on_liveness()
+
+
+def _stand_in(document: Object, error: InputError) -> Pod:
+    """Nobody knows what an unreadable pod holds, so it closes its node. If it has none, it waits with the cause."""
+    meta, spec, status = document["metadata"], document["spec"], document.get("status", {})
+    pod = read_pod(
+        {
+            "metadata": {
+                key: meta.get(key) for key in ("name", "namespace", "uid", "resourceVersion", "deletionTimestamp")
+            },
+            "spec": {"containers": [{"name": "unknown"}]}
+            | {key: spec.get(key) for key in ("nodeName", "schedulerName")},
+            "status": {key: status.get(key) for key in ("phase", "conditions")},
+        }
+    )
+    return structs.replace(
+        pod,
+        request=structs.replace(pod.request, total=((PODS, _EVERY_POD_SLOT),)),
+        problem=Refusal(Reason.INVALID, "{detail}", detail=str(error)),
+        preemptable=False,
+    )

@@ -1,0 +1,134 @@
+"""What /metrics says. Counting costs a dict increment; everything else is worked out when somebody asks."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from numafit.cycle.cluster import Cluster
+from numafit.engine.kubelet import UNKNOWN_MEMORY
+from numafit.engine.state import NodeState
+from numafit.model.refusal import Reason
+from numafit.model.resources import MEMORY
+from numafit.scheduler.feed import Feed
+from numafit.scheduler.outbox import Outbox
+
+MOST_CELL_SERIES = 4000  # a fleet with more cells gets the totals only
+_NODES_PER_TURN = 200
+_LATENCY_BUCKETS = (0.005, 0.02, 0.1, 0.5, 2, 10, 60, 300, 1800)
+_LEAST_USEFUL_MEMORY = 1 << 30
+
+
+class _Cell(NamedTuple):
+    id: int
+    cpus: int
+    memory: int | None
+    stranded: dict[str, int]
+
+
+class Metrics(Collector):
+    def __init__(self, cluster: Cluster, feed: Feed, outboxes: Sequence[Outbox], leading: Callable[[], bool]) -> None:
+        self._cluster, self._feed, self._outboxes, self._leading = cluster, feed, outboxes, leading
+        self._gathered: list[Metric] = []
+        self.attempts = dict.fromkeys(("scheduled", "unschedulable", "error"), 0)
+        self.removals = dict.fromkeys(("preempted", "evicted"), 0)
+        self.registry = registry = CollectorRegistry()
+        self.latency = Histogram(
+            "numafit_pod_scheduling_seconds",
+            "From first seeing a pod to seeing it bound.",
+            buckets=_LATENCY_BUCKETS,
+            registry=registry,
+        )
+        self.config_valid = Gauge(
+            "numafit_config_valid", "0 while the configuration file is refused.", registry=registry
+        )
+        self.config_valid.set(1)
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+    def collect(self) -> Iterable[Metric]:
+        return self._gathered
+
+    async def gather(self) -> None:
+        self._gathered = [*await self._capacity(), *self._activity()]
+
+    def _activity(self) -> Iterable[Metric]:
+        cluster, feed = self._cluster, self._feed
+        pending = Counter(dict.fromkeys(map(str, Reason), 0))
+        pending.update(str(wait.reason) for wait in cluster.backlog.waiting.values())
+        pending["queued"] = len(cluster.backlog.pods) - len(cluster.backlog.waiting)
+        broken = sum(not watch.connected for watch in feed.watches.values())
+        yield _by(CounterMetricFamily, "schedule_attempts", "Attempts to place a pod.", "result", self.attempts)
+        yield _by(CounterMetricFamily, "removed_pods", "Pods that the scheduler removed.", "cause", self.removals)
+        yield _by(GaugeMetricFamily, "pending_pods", "Pods with no node, by commonest refusal.", "reason", pending)
+        for name, text, value in (
+            ("mispredictions", "Pods that the kubelet placed otherwise.", cluster.ledger.mispredictions),
+            ("dropped_writes", "Events and status writes given up.", sum(each.dropped for each in self._outboxes)),
+        ):
+            yield CounterMetricFamily(f"numafit_{name}", text, value)
+        for name, text, value in (
+            ("leader", "1 in the replica that schedules.", self._leading()),
+            ("bindings_in_flight", "Reservations whose Binding has not been seen yet.", len(cluster.reserved)),
+            ("queued_writes", "Events and status writes not sent yet.", sum(map(len, self._outboxes))),
+            ("broken_watches", "Kinds whose changes may be going unseen.", broken),
+            ("unreadable_objects", "Objects that could not be read; the log names them.", len(feed.unreadable)),
+        ):
+            yield GaugeMetricFamily(f"numafit_{name}", text, value)
+
+    async def _capacity(self) -> Iterable[Metric]:
+        cells: list[tuple[str, _Cell]] = []
+        modes, agents_down = Counter(dict.fromkeys(("pin", "predict", "unreported"), 0)), 0
+        for number, entry in enumerate(list(self._cluster.ledger.entries.values())):
+            if number % _NODES_PER_TURN == 0:
+                await asyncio.sleep(0)
+            if entry.node:
+                state = entry.state
+                modes[state.machine.mode if state else "unreported"] += 1
+                agents_down += entry.agent_down
+                cells += ((entry.name, cell) for cell in (_cells(state) if state else ()))
+        stranded: Counter[str] = Counter()
+        cpus = GaugeMetricFamily("numafit_cell_free_cpus", "CPUs that can become exclusive.", labels=("node", "cell"))
+        memory = GaugeMetricFamily("numafit_cell_free_memory_bytes", "Memory not charged.", labels=("node", "cell"))
+        for node, cell in cells:
+            if cell.stranded:
+                stranded.update(cell.stranded)
+            if len(cells) <= MOST_CELL_SERIES:
+                cpus.add_metric((node, str(cell.id)), cell.cpus)
+                if cell.memory is not None:
+                    memory.add_metric((node, str(cell.id)), cell.memory)
+        sizes = [cell.cpus for _, cell in cells]
+        return (
+            cpus,
+            memory,
+            GaugeMetricFamily("numafit_free_cpus", "CPUs that can become exclusive, in all cells.", sum(sizes)),
+            GaugeMetricFamily("numafit_largest_cell_free_cpus", "The most in any one cell.", max(sizes, default=0)),
+            GaugeMetricFamily("numafit_agents_down", "Nodes whose agent has no heartbeat.", agents_down),
+            _by(GaugeMetricFamily, "nodes", "Nodes, by who picks the CPUs.", "mode", modes),
+            _by(GaugeMetricFamily, "stranded_devices", "Free devices in cells with no room.", "resource", stranded),
+        )
+
+
+def _by(
+    family: type[CounterMetricFamily | GaugeMetricFamily], name: str, text: str, label: str, values: Mapping[str, int]
+) -> Metric:
+    metric = family(f"numafit_{name}", text, labels=(label,))
+    for key, value in values.items():
+        metric.add_metric((key,), value)
+    return metric
+
+
+@lru_cache(maxsize=1024)
+def _cells(state: NodeState) -> list[_Cell]:
+    machine, cells = state.machine, []
+    devices = {resource: state.free_devices(resource)[0] for resource in machine.devices}
+    for position, free in enumerate(state.free_memory(MEMORY)):
+        cpus = (state.unclaimed & machine.cpus[position]).bit_count()
+        no_room = not cpus or free < _LEAST_USEFUL_MEMORY
+        stranded = {resource: local[position] * no_room for resource, local in devices.items()}
+        cells.append(_Cell(machine.ids[position], cpus, max(0, free) if free < UNKNOWN_MEMORY / 2 else None, stranded))
+    return cells

@@ -1,0 +1,138 @@
+"""Events and pod conditions, as kube-scheduler writes them, and the removal of victims."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from numafit.kube.client import STRATEGIC_PATCH, ApiError, Client, Object, timestamp
+from numafit.kube.resources import EVENTS, PODS
+from numafit.model.pod import Pod
+from numafit.scheduler.outbox import Outbox
+
+_LONGEST_NOTE = 1024  # bytes
+_LONGEST_PREFIX = 236  # of an Event's name, which has 253 characters at most
+
+
+class _Verdict(NamedTuple):
+    reason: str
+    message: str
+    nominated_node: str
+
+
+class Reporter:
+    """`still_waiting(uid)` gives the pod as last seen, or None once it is placed or gone."""
+
+    def __init__(
+        self, client: Client, identity: str, binding: Callable[[], bool], still_waiting: Callable[[str], Pod | None]
+    ) -> None:
+        self._client, self._identity, self._still_waiting = client, identity, still_waiting
+        self.urgent = Outbox()
+        self._routine = Outbox(gives_way=binding)
+        # The numbers in a refusal move with every pod that comes or goes, and that must not flood the API server.
+        self._rewording = Outbox(gives_way=lambda: True)
+        self.outboxes = (self.urgent, self._routine, self._rewording)
+        self._verdicts: dict[str, _Verdict] = {}  # not written yet
+
+    async def drain(self) -> None:
+        self._rewording.abandon()  # the next leader tries every pod anyway
+        for outbox in self.outboxes:
+            await outbox.drain()
+
+    def stand_down(self) -> None:
+        """What has happened is still reported, but nobody is removed and no verdict is written any more."""
+        self.urgent.abandon()
+        self._verdicts.clear()
+
+    def forget(self, uid: str) -> None:
+        self._verdicts.pop(uid, None)
+
+    def scheduled(self, pod: Pod, node: str, warnings: tuple[str, ...]) -> None:
+        self._event(pod, "Normal", "Scheduled", "Binding", f"Successfully assigned {pod.key} to {node}")
+        if warnings:
+            self._event(pod, "Warning", "PlacementWarning", "Binding", "; ".join(warnings))
+
+    def waiting(self, pod: Pod, message: str, nominated_node: str = "", reason: str = "Unschedulable") -> None:
+        """Nothing is written if the pod says so already."""
+        if pod.uid not in self._verdicts and (pod.waiting_message, pod.nominated_node) == (message, nominated_node):
+            return
+        self._verdicts[pod.uid] = _Verdict(reason, message, nominated_node)
+        if nominated_node != pod.nominated_node:
+            outbox = self.urgent
+        else:
+            outbox = self._rewording if pod.waiting_message else self._routine
+        outbox.put(("PodScheduled", pod.uid), partial(self._write_verdict, pod.uid))
+
+    def preempt(self, victim: Pod, preemptor: Pod, node: str) -> None:
+        message = f"{preemptor.scheduler}: preempting to accommodate a higher priority pod"
+        self.urgent.put(("remove", victim.uid), partial(self._remove, victim, "PreemptionByScheduler", message))
+        note = f"Preempted by pod {preemptor.uid} on node {node}"
+        self._event(victim, "Normal", "Preempted", "Preempting", note, preemptor)
+
+    def evict(self, pod: Pod, message: str) -> None:
+        self.urgent.put(("remove", pod.uid), partial(self._remove, pod, "EvictionByScheduler", message))
+        self._event(pod, "Warning", "Evicted", "Evicting", message)
+
+    async def _write_verdict(self, uid: str) -> None:
+        pod, verdict = self._still_waiting(uid), self._verdicts.get(uid)
+        if pod and verdict:
+            condition = {
+                "type": "PodScheduled",
+                "status": "False",
+                "reason": verdict.reason,
+                "message": verdict.message,
+            }
+            if not pod.waiting_message:
+                condition["lastTransitionTime"] = timestamp()
+            patch = {
+                # Without the version, a late write could mark a bound pod as unschedulable.
+                "metadata": {"resourceVersion": pod.resource_version},
+                "status": {"conditions": [condition], "nominatedNodeName": verdict.nominated_node or None},
+            }
+            await self._client.send("PATCH", PODS.path(pod.name, pod.namespace, "status"), patch, STRATEGIC_PATCH)
+            if verdict.message != pod.waiting_message:
+                self._event(pod, "Warning", "FailedScheduling", "Scheduling", verdict.message)
+        if self._verdicts.get(uid) is verdict:
+            self.forget(uid)
+
+    async def _remove(self, pod: Pod, reason: str, message: str) -> None:
+        condition = {"type": "DisruptionTarget", "status": "True", "reason": reason, "message": message}
+        patch = {
+            "metadata": {"uid": pod.uid},
+            "status": {"conditions": [condition | {"lastTransitionTime": timestamp()}]},
+        }
+        try:
+            await self._client.send("PATCH", PODS.path(pod.name, pod.namespace, "status"), patch, STRATEGIC_PATCH)
+            await self._client.delete(PODS.path(pod.name, pod.namespace), pod.uid)
+        except ApiError as error:
+            if not (error.status in (409, 422) and "uid" in str(error).lower()):  # its name is another pod's by now
+                raise
+
+    def _event(self, pod: Pod, type_: str, reason: str, action: str, note: str, related: Pod | None = None) -> None:
+        write = partial(self._write_event, pod, type_, reason, action, note, related, time.time_ns())
+        self._routine.put((reason, pod.uid), write)
+
+    async def _write_event(
+        self, pod: Pod, type_: str, reason: str, action: str, note: str, related: Pod | None, nanoseconds: int
+    ) -> None:
+        event = {
+            "metadata": {"name": f"{pod.name[:_LONGEST_PREFIX].rstrip('.-')}.{nanoseconds:x}"},
+            "eventTime": timestamp(nanoseconds / 1e9),
+            "reportingController": (related or pod).scheduler,
+            "reportingInstance": self._identity[-128:],
+            "type": type_,
+            "reason": reason,
+            "action": action,
+            "note": note.encode()[:_LONGEST_NOTE].decode(errors="ignore"),
+            "regarding": _reference(pod),
+            "related": related and _reference(related),
+        }
+        try:
+            await self._client.send("POST", EVENTS.path(namespace=pod.namespace), event)
+        except ApiError as error:
+            if error.status != 409:  # an earlier try arrived after all
+                raise
+
+
+def _reference(pod: Pod) -> Object:
+    return {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}

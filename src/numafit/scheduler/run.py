@@ -1,0 +1,126 @@
+"""The life of a scheduler process: list, stand by, take over, schedule, drain."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+from numafit.formats.config import default_config
+from numafit.kube.client import Client, connect
+from numafit.kube.leases import Election
+from numafit.kube.resources import PODS
+from numafit.scheduler.configfile import ConfigFile
+from numafit.scheduler.fence import fence_pending_pods
+from numafit.scheduler.scheduler import Scheduler
+from numafit.service.probes import serve_probes
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PORT = 9720
+_LEASE_NAMESPACE = "kube-system"
+_DRAIN_SECONDS = 20  # within a pod's default grace period
+_ALLOCATIONS_PER_COLLECTION = 50_000  # decoded objects hold no cycles, so Python's 700 only wastes time
+
+
+@dataclass(frozen=True)
+class Settings:
+    kubeconfig: Path | None
+    context: str | None
+    names: tuple[str, ...]
+    config: Path | None
+    elect: bool
+    namespace: str | None
+    lease_duration: int
+    listen: str | None
+
+
+async def run(settings: Settings) -> None:
+    """Returns after SIGTERM or SIGINT. A task that fails ends the process, and Kubernetes starts another."""
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    file = ConfigFile(settings.config) if settings.config else None
+    config = file.load() if file else default_config()
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+
+    async with connect(settings.kubeconfig, settings.context) as client:
+        identity = f"{socket.gethostname()}_{uuid4().hex[:8]}"
+        election = _election(client, settings, identity) if settings.elect else None
+        scheduler = Scheduler(client, config, settings.names, identity, lambda: election is None or election.held)
+
+        def unready() -> str:
+            unlisted = scheduler.feed.unlisted()
+            return "draining" if stopping.is_set() else f"listing {', '.join(unlisted)}" if unlisted else ""
+
+        metrics = scheduler.metrics
+        probes = serve_probes(settings.listen, DEFAULT_PORT, metrics.registry, unready, metrics.gather)
+        async with probes, asyncio.TaskGroup() as tasks:
+            chores = [scheduler.feed.run(), scheduler.keep_time(), *([_reload(file, scheduler)] if file else [])]
+            running = [tasks.create_task(chore) for chore in (*chores, _serve(client, scheduler, election))]
+            await stopping.wait()
+            drained = await _drain(scheduler)
+            for task in running:
+                task.cancel()
+        if election and drained and scheduler.holds_office():
+            await election.release()
+        scheduler.stand_down()
+
+
+def _election(client: Client, settings: Settings, identity: str) -> Election:
+    own = client.credentials.namespace if client.credentials.in_cluster else ""
+    name = min(settings.names)  # whatever the order of the flags
+    return Election(client, settings.namespace or own or _LEASE_NAMESPACE, name, identity, settings.lease_duration)
+
+
+async def _serve(client: Client, scheduler: Scheduler, election: Election | None) -> None:
+    began = time.monotonic()
+    await scheduler.feed.synced()
+    nodes, pods = len(scheduler.cluster.ledger.arrays.entries), len(scheduler.cluster.pods)
+    gc.collect()
+    gc.freeze()
+    seconds = round(time.monotonic() - began, 2)
+    log.info("the first listing is complete", extra={"nodes": nodes, "pods": pods, "seconds": seconds})
+    if election is None:
+        return await scheduler.schedule()
+    while True:
+        unseated = await election.acquire()
+        async with asyncio.TaskGroup() as tasks:
+            term = tasks.create_task(_take_over(client, scheduler, fence=unseated))
+            await election.hold()
+            term.cancel()
+        scheduler.stand_down()
+        log.warning("lost the Lease; standing by")
+
+
+async def _take_over(client: Client, scheduler: Scheduler, *, fence: bool) -> None:
+    fenced = await fence_pending_pods(client, scheduler.may_bind) if fence else 0
+    await scheduler.feed.watches[PODS].relist()  # a standby's watch may lag behind the last leader's Bindings
+    log.info("leading", extra={"fenced": fenced})
+    await scheduler.schedule()
+
+
+async def _reload(file: ConfigFile, scheduler: Scheduler) -> None:
+    async for config in file.changes():
+        scheduler.metrics.config_valid.set(config is not None)
+        if config:
+            scheduler.cluster.set_config(config)
+
+
+async def _drain(scheduler: Scheduler) -> bool:
+    """Whether every Binding's outcome is known. If not, the Lease is left to expire, so that the next leader fences."""
+    log.info("draining", extra={"bindings": scheduler.binder.backlog})
+    scheduler.stop_planning()
+    settled = False
+    try:
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            await scheduler.binder.drain()
+            settled = True
+            await scheduler.reporter.drain()
+    except TimeoutError:
+        log.warning("gave up draining", extra={"bindings": scheduler.binder.backlog})
+    return settled
