@@ -98,7 +98,7 @@ class _Search:
             if share <= left and share not in seen:
                 seen.append(share)
                 yield share, False
-        if not seen and tenant.running <= totals(left):
+        if not seen and tenant.may_span and tenant.running <= totals(left):
             yield fill(tenant.running, left), True
 
 

@@ -14,7 +14,9 @@ def by_fingerprint(counts: Counts, tenants: Sequence[Tenant]) -> set[str] | None
     """The UIDs behind the fingerprint, or None if no likely set of pods gives it."""
     if not counts.fingerprint:
         return None
-    candidates = [tenant for tenant in tenants if not tenant.late and (tenant.peak or not counts.exclusive_only)]
+    earlier = {tenant.pod.key for tenant in tenants if not tenant.late}
+    candidates = [tenant for tenant in tenants if not (tenant.late and tenant.pod.key in earlier)]
+    candidates = [tenant for tenant in candidates if tenant.peak or not counts.exclusive_only]
     candidates.sort(key=lambda tenant: (not tenant.admitted, tenant.gone, tenant.reports < CERTAIN))
     everyone = frozenset(range(len(candidates)))
     ended = frozenset(index for index in everyone if candidates[index].gone)
@@ -41,8 +43,8 @@ def as_listed(report: NodeReport, tenants: Sequence[Tenant]) -> dict[str, Tenant
     """The pods whose CPUs the report lists, by UID, where it puts them."""
     by_uid = {tenant.pod.uid: tenant for tenant in tenants}
     # Of two pods of one name, the newer is meant only once it is admitted.
-    ranked = sorted(tenants, key=lambda tenant: (tenant.admitted and not tenant.gone, tenant.gone))
-    by_name = {tenant.pod.key: tenant for tenant in ranked if not tenant.late}
+    ranked = sorted(tenants, key=lambda tenant: (not tenant.late, tenant.admitted and not tenant.gone, tenant.gone))
+    by_name = {tenant.pod.key: tenant for tenant in ranked}
     listed = {}
     for reported in report.pods:
         tenant = by_uid.get(reported.uid) if reported.uid else by_name.get(f"{reported.namespace}/{reported.name}")

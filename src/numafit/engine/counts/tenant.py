@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from numafit.engine.kubelet import Kubelet
 from numafit.model.placement import ContainerPlacement, Placement
 from numafit.model.pod import Phase, Pod
-from numafit.model.request import Role
+from numafit.model.report import NodeReport
+from numafit.model.request import Policy, Role
 from numafit.model.resources import CPU, is_memory
 from numafit.model.topology import Topology
 
@@ -24,9 +25,10 @@ class Tenant(Struct, frozen=True):
     placement: Placement | None
     parts: tuple[Counter[str], ...]  # what it holds while it runs, in pieces that the kubelet aligns separately
     peak: Counter[str]  # with what its init containers leave behind
+    may_span: bool  # the kubelet may spread one part over several cells
     use: Use | None  # where that is; None if unknown
     located: bool = False  # a report bore `use` out
-    late: bool = False  # we placed it after the current report, which therefore cannot count it
+    late: bool = False  # it was bound after the current report, which therefore cannot count it
     covered: bool = False  # the current report counts it
     reports: int = 0  # how many have come since it was admitted
     gone: bool = False  # ended or deleted: it holds nothing, but may still explain a count
@@ -64,7 +66,7 @@ class Tenant(Struct, frozen=True):
         return self.visible(use) | Counter({key: amount for key, amount in use.items() if not is_memory(key[1])})
 
 
-def new_tenant(kubelet: Kubelet, topology: Topology, pod: Pod, placement: Placement | None) -> Tenant:
+def new_tenant(kubelet: Kubelet, report: NodeReport, pod: Pod, placement: Placement | None) -> Tenant:
     demand = kubelet.demand(pod.request)
     peak = kubelet.aligned(demand.pod)
     parts = [kubelet.aligned(ask) for ask in demand.containers if ask.role is not Role.INIT]
@@ -74,11 +76,12 @@ def new_tenant(kubelet: Kubelet, topology: Topology, pod: Pod, placement: Placem
     if placement is not None:
         use = Counter({(charge.cell, charge.resource): charge.amount for charge in placement.charges})
         use = Counter({key: amount for key, amount in use.items() if key[1] in peak})
-        use |= cpu_use(topology, exclusive_cpus(placement.containers))
-    tenant = Tenant(pod, placement, tuple(filter(None, parts)), peak, use)
+        use |= cpu_use(report.topology, exclusive_cpus(placement.containers))
+    may_span = report.kubelet.policy is not Policy.SINGLE_NUMA_NODE
+    tenant = Tenant(pod, placement, tuple(filter(None, parts)), peak, may_span, use)
     # A placement made under other settings, or typed by hand, may not say where everything is.
     if use is not None and tenant.running - totals(use):
-        return Tenant(pod, None, tenant.parts, peak, None)
+        return structs.replace(tenant, placement=None, use=None)
     return tenant
 
 

@@ -1,9 +1,12 @@
 """The option distribute-cpus-across-numa: equal shares from as few cells as possible."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 from numafit.engine.kubelet.packing import Packer
 from numafit.model.cpuset import CpuSet
+
+_FEW = 8
 
 
 def take_spread(packer: Packer, free: CpuSet, count: int, group: int) -> CpuSet:
@@ -42,10 +45,12 @@ def _deal_remainder(left: dict[int, int], turns: int, group: int) -> list[int]:
     able = [cell for cell, size in left.items() if size >= group]
     deals = []
     for width in range(len(able), 0, -1):
-        subset = _roomiest(able, left, width)
-        dealt = [cell for lap in range(1, turns + 1) for cell in subset if left[cell] >= lap * group][:turns]
-        if len(dealt) == turns:
-            deals.append(dealt)
+        # Over several laps a cell that runs dry passes its turn on, which can beat the roomiest cells.
+        subsets = combinations(able, width) if width < turns and len(able) <= _FEW else [_roomiest(able, left, width)]
+        for subset in subsets:
+            dealt = [cell for lap in range(1, turns + 1) for cell in subset if left[cell] >= lap * group][:turns]
+            if len(dealt) == turns:
+                deals.append(dealt)
     return min(
         deals, key=lambda dealt: sum((size - group * dealt.count(cell)) ** 2 for cell, size in left.items()), default=[]
     )
