@@ -34,6 +34,7 @@ ONE_POD = {
     "a List in a List": json.dumps({"kind": "List", "items": [{"kind": "List", "items": [POD]}]}),
     "a PodList whose items lack kind": "apiVersion: v1\nkind: PodList\nitems:\n- metadata: {name: a}\n",
     "an empty List": f"kind: List\nitems: null\n---\n{POD_YAML}",
+    "a List with a misspelt kind": json.dumps({"kind": "list", "items": [POD]}),
     "a bare array": json.dumps([POD]),
     "an overridden merge": "<<: [{kind: Node, apiVersion: v1}, {apiVersion: v2}]\nkind: Pod\nmetadata: {name: a}",
 }
@@ -83,6 +84,9 @@ REFUSED = {
     "no-break spaces": ("a:\n\u00a0\u00a0b: 1", "line 2: is indented with U.00A0"),
     "no space after a colon": ("limits: {cpu:4}", "'cpu:4' is a key with no value; put a space"),
     "an unquoted CPU list in braces": ("{id: 0, cpus: 0-3,8-11}", "a comma cuts '8-11' off"),
+    "a Markdown fence": (f"```yaml\n{POD_YAML}```", "line 1: .*remove the Markdown fence"),
+    "a JSON comment": ('{\n// note\n"a": 1}', "remove the // or"),
+    "a no-break space after a key": ("a:\u00a0b\nc: d", "retype the no-break"),
     "a template": ("a: {{ .Values.a }}", "line 1: .*render it first"),
     "an open quote": ('a: "b\nc: d\n', "from line 1 on"),
     "cut-off JSON": (POD_JSON[:-12], "line 5: is not valid JSON"),

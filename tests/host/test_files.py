@@ -41,6 +41,15 @@ def test_says_what_is_missing(tmp_path, name, message):
         list(read_documents([str(tmp_path / name)]))
 
 
+def test_an_empty_file_is_an_error_alone_and_a_warning_among_others(tmp_path, caplog):
+    (tmp_path / "a.yaml").write_text("\n")
+    with pytest.raises(InputError, match=r"a\.yaml: is empty"):
+        list(read_documents([str(tmp_path)]))
+    (tmp_path / "b.yaml").write_text("kind: Pod")
+    assert len(list(read_documents([str(tmp_path)]))) == 1
+    assert caplog.messages == [f"{tmp_path}/a.yaml is empty, so it adds nothing"]
+
+
 def test_refuses_a_file_past_the_limit(tmp_path):
     with (tmp_path / "big.yaml").open("wb") as file:
         file.truncate(MAX_FILE_BYTES + 1)

@@ -97,10 +97,11 @@ def _objects(value: object, where: str, implied: dict[str, Any] | None = None) -
             yield from _objects(item, f"{where}, item {number}", implied)
     elif isinstance(value, dict):
         kind = str(value.get("kind"))
-        if kind.endswith("List") and "items" in value:
+        named = kind.endswith("List")
+        if isinstance(value.get("items"), list) or (named and "items" in value):  # kubectl too goes by `items`
             # The API server leaves kind and apiVersion out of the items of a typed list, such as PodList.
             typed = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List")}
-            yield from _objects(value["items"], where, typed if typed["kind"] else None)
+            yield from _objects(value["items"], where, typed if named and typed["kind"] else None)
         elif value:
             yield where, implied | value if implied and "kind" not in value else value
     elif value is not None:

@@ -24,6 +24,13 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
 _TEXT_TAGS = {"!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "binary", "timestamp", "merge"))}
 _FALSE_SPACES = tuple("\u00a0\u2002\u2003\u2007\u2009\u200b\u202f\u3000")
+_REMEDIES = {
+    r"\{\{": "if this is a template, render it first",
+    r"^```": "remove the Markdown fence (```) around it",
+    r"^[ \t]*/[/*]": "remove the // or /* comment",
+    f"[{''.join(_FALSE_SPACES)}]": "retype the no-break or wide space as an ordinary one",
+    r"\t": "indent with spaces, not tabs",
+}
 _MERGE = object()
 _NO_KEY = object()
 
@@ -173,11 +180,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> TextError:
     if "nesting depth" in str(error.problem):  # a recent libyaml has its own limit, and reads ahead of us
         return TextError(line + 1, TOO_DEEP)
     start = error.context_mark.line if error.context_mark else line
-    typed = "".join(text.split("\n", line + 1)[line : line + 1])
-    if "{{" in typed:
-        remedy = "if this is a template, render it first"
-    elif "\t" in typed:
-        remedy = "indent with spaces, not tabs"
-    else:
-        remedy = "check the indentation, quotes and brackets" + (f" from line {start + 1} on" if start < line else "")
+    nearby = "\n".join(text.split("\n", line + 1)[max(0, line - 1) : line + 1])  # a fault often shows a line late
+    general = "check the indentation, quotes and brackets" + (f" from line {start + 1} on" if start < line else "")
+    remedy = next((remedy for sign, remedy in _REMEDIES.items() if re.search(sign, nearby, re.MULTILINE)), general)
     return TextError(line + 1, f"is not valid YAML ({error.problem}); {remedy}")

@@ -1,5 +1,6 @@
 """The files, folders and standard input that a command is given."""
 
+import logging
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,12 +15,19 @@ STDIN = "-"
 _SUFFIXES = (".yaml", ".yml", ".json")
 _CHUNK_BYTES = 1 << 20
 
+log = logging.getLogger(__name__)
+
 
 def read_documents(paths: Sequence[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Every object in the files, the folders and `-`, in order, each with the place where it stands."""
-    for path in paths:
-        for file in _files_in(path):
-            yield from parse_documents(read_file(file), "standard input" if file == STDIN else file)
+    files = [file for path in paths for file in _files_in(path)]
+    for file in files:
+        data, name = read_file(file), "standard input" if file == STDIN else file
+        if not data or data.isspace():  # what a failed export leaves behind
+            if len(files) == 1:
+                raise InputError(f"{name}: is empty; check the command that wrote it")
+            log.warning("%s is empty, so it adds nothing", name)
+        yield from parse_documents(data, name)
 
 
 def read_file(path: str | Path, limit: int = MAX_FILE_BYTES) -> bytes:
