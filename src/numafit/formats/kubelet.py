@@ -52,7 +52,8 @@ KEYS = tuple(key.encode_name for key in structs.fields(_Config))
 
 def placement_keys(config: Document) -> dict[str, Any]:
     """The part of a whole KubeletConfiguration that belongs in a NodeTopology."""
-    kept = {key: config[key] for key in KEYS if config.get(key)}
+    kept = {key: config[key] for key in KEYS if config.get(key) not in (None, "", [], {})}
+    convert(kept, _Config)
     gates = {name: on for name, on in kept.pop("featureGates", {}).items() if name in _GATES}
     return kept | ({"featureGates": gates} if gates else {})
 

@@ -21,6 +21,9 @@ def doubt(topology: Topology, kubelet: Kubelet, reading: Reading) -> Use:
     chosen = freed(found.best[0])
     if not chosen:
         return chosen
+    unplaced = [claim.tenant for claim in claims if not claim.tenant.located]
+    if not found.exhaustive and len({each.gone for each in unplaced}) == 2 and len(topology.cells) > 1:
+        return chosen
     # Only ways that count the same pods: which pods are counted has no bearing on what the others hold.
     counted = [share is None for share in found.best[0].shares]
     ways = [way for way in found.best if [share is None for share in way.shares] == counted]

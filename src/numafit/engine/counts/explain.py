@@ -92,7 +92,7 @@ def _tenants(
 
 def _after_a_report(tenant: Tenant) -> Tenant:
     reports = CERTAIN if tenant.covered else tenant.reports + 1
-    return structs.replace(tenant, late=False, reports=reports if tenant.admitted or tenant.gone else 0)
+    return structs.replace(tenant, late=False, covered=False, reports=reports if tenant.admitted or tenant.gone else 0)
 
 
 def _learn(

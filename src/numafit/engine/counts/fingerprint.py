@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 
 from xxhash import xxh64_hexdigest, xxh64_intdigest
 
@@ -22,14 +22,14 @@ def fingerprinted(
     Later pods are changed first.
     """
     hashes = [_hash(*pod) for pod in pods]
-    for guess in (*guesses, *islice(_near(guesses[0], len(pods)), MAX_GUESSES)):
+    for guess in chain(guesses, islice(_near(guesses[0], len(pods)), len(pods) + MAX_GUESSES)):
         if _combine(hashes[index] for index in guess) == wanted:
             return guess
     return None
 
 
 def _near(guess: frozenset[int], count: int) -> Iterator[frozenset[int]]:
-    """Every change among the last pod, then among the last two, and so on, with single changes in between."""
+    """Every single change; then every change among the last two pods, the last three, and so on."""
     yield from (guess ^ {index} for index in reversed(range(count)))
     for first in reversed(range(count)):
         for size in range(1, count - first):

@@ -36,6 +36,10 @@ def make_up_ids(
     return held, rest
 
 
+def _lasting(tenant: Tenant) -> list[str]:
+    return [container.name for container in tenant.pod.request.containers if container.role is not Role.INIT]
+
+
 class _Node:
     def __init__(self, kubelet: Kubelet, report: NodeReport) -> None:
         self.kubelet = kubelet
@@ -52,18 +56,19 @@ class _Node:
         containers = tenant.placement.containers if tenant.placement else ()
         cpus, running = exclusive_cpus(containers), exclusive_cpus(each for each in containers if not each.init)
         return (
-            self._use_of(containers) == use
+            any(each.cpus or each.blocks or each.devices for each in containers)
             and not cpus & ~self.free_cpus
+            and self._use_of(containers) == use
             and not (counted and self.in_use and running & ~self.in_use)
             and all(self.devices.isdisjoint(container.devices) for container in containers)
         )
 
     def hold(self, tenant: Tenant, use: Use, *, counted: bool) -> Placement:
         placement = tenant.placement or Placement()
-        if placement.containers and self.has_ids(tenant, use, counted):
+        if self.has_ids(tenant, use, counted):
             return self._placed(tenant, placement.containers)
         use = tenant.once_started(use)
-        names = [container.name for container in tenant.pod.request.containers if container.role is not Role.INIT]
+        names = _lasting(tenant)
         # One container's memory on several cells ties them into a group.
         groups = [container.mems for container in placement.containers] if use == tenant.use else []
         if not groups and len(tenant.parts) == 1:
@@ -74,9 +79,11 @@ class _Node:
 
     def expect(self, tenant: Tenant) -> Placement:
         """A pod that the report does not count stays in its predicted cells, if they still have room."""
+        if not tenant.peak:
+            return Placement(self.mode, containers=tuple(map(ContainerPlacement, _lasting(tenant))))
         room = self._room()
-        if not tenant.peak or (tenant.use is not None and tenant.once_started(tenant.use) <= room):
-            return self.hold(tenant, tenant.use or Counter(), counted=False)
+        if tenant.use is not None and tenant.once_started(tenant.use) <= room:
+            return self.hold(tenant, tenant.use, counted=False)
         admission = self.kubelet.admit(tenant.pod.request, ~self.free_cpus, self.books, self.devices)
         if isinstance(admission, Refusal):  # then our picture is wrong, and the pod may be anywhere
             use = (tenant.use or Counter()) & room

@@ -31,7 +31,10 @@ def read_counts(tenants: Sequence[Tenant], used: Use, exact: set[str] | None, be
                 if reading.found.satisfied and not reading.unexplained:
                     return Reading(reading.claims, reading.found, strangers, strangers)
 
-    claims = (Claim(each, each.admitted and not each.gone, each.admitted and not each.located) for each in tenants)
+    claims = (
+        Claim(each, each.covered if each.gone else each.admitted, each.admitted and not each.located)
+        for each in tenants
+    )
     reading = _search(claims, used)
     # What is only guessed to be a pod's may as well be a stranger's, unless they had less before.
     guessed = reading.unexplained.copy()
@@ -51,15 +54,16 @@ def _accounts(tenants: Sequence[Tenant], before: Use) -> Iterator[tuple[Iterable
     yield (Claim(each, each.admitted, each.admitted) for each in tenants if not each.gone), before
     yield (Claim(each, each.reports >= CERTAIN and not each.gone, each.admitted) for each in tenants), before
     if before:
-        # The strangers were pods of ours after all.
-        yield (Claim(each, True, not each.located) for each in tenants if each.admitted and not each.gone), Counter()
+        certain = [each for each in tenants if each.reports >= CERTAIN and not each.gone]
+        yield (Claim(each, True, not each.located) for each in certain), Counter()  # they were our pods after all
         yield (Claim(each, False, each.admitted) for each in tenants), before  # the report is far behind
 
 
 def _is_a_guess(claim: Claim, share: Use, first_report: bool) -> bool:
     tenant = claim.tenant
     if first_report:
-        return not tenant.admitted
+        # A manifest that names its node and was never stored stands for a pod that runs there.
+        return not (tenant.admitted or (tenant.placement is None and not tenant.pod.created))
     in_place = tenant.use is not None and share <= tenant.use
     return not (claim.required and (in_place or tenant.reports >= CERTAIN))
 

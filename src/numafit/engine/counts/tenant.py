@@ -24,6 +24,7 @@ class Tenant(Struct, frozen=True):
     pod: Pod
     placement: Placement | None
     parts: tuple[Counter[str], ...]  # what it holds while it runs, in pieces that the kubelet aligns separately
+    running: Counter[str]  # their sum
     peak: Counter[str]  # with what its init containers leave behind
     may_span: bool  # the kubelet may spread one part over several cells
     use: Use | None  # where that is; None if unknown
@@ -42,13 +43,9 @@ class Tenant(Struct, frozen=True):
     def started(self) -> bool:
         return self.pod.phase is Phase.RUNNING
 
-    @property
-    def running(self) -> Counter[str]:
-        return sum(self.parts, Counter())
-
     def visible(self, use: Use) -> Use:
         """The part that a report shows: PodResources does not list init containers."""
-        return fill(self.running, use)
+        return use if self.running == self.peak else fill(self.running, use)
 
     def whole(self, visible: Use) -> Use:
         """What it holds if a report shows this."""
@@ -78,7 +75,7 @@ def new_tenant(kubelet: Kubelet, report: NodeReport, pod: Pod, placement: Placem
         use = Counter({key: amount for key, amount in use.items() if key[1] in peak})
         use |= cpu_use(report.topology, exclusive_cpus(placement.containers))
     may_span = report.kubelet.policy is not Policy.SINGLE_NUMA_NODE
-    tenant = Tenant(pod, placement, tuple(filter(None, parts)), peak, may_span, use)
+    tenant = Tenant(pod, placement, tuple(filter(None, parts)), sum(parts, Counter()), peak, may_span, use)
     # A placement made under other settings, or typed by hand, may not say where everything is.
     if use is not None and tenant.running - totals(use):
         return structs.replace(tenant, placement=None, use=None)
@@ -90,7 +87,11 @@ def exclusive_cpus(containers: Iterable[ContainerPlacement]) -> int:
 
 
 def cpu_use(topology: Topology, cpus: int) -> Use:
-    return +Counter({(cell.id, CPU): (cell.cpus & cpus).bit_count() * 1000 for cell in topology.cells})
+    use: Use = Counter()
+    for cell in topology.cells:
+        if own := cell.cpus & cpus:
+            use[cell.id, CPU] = own.bit_count() * 1000
+    return use
 
 
 def totals(use: Use) -> Counter[str]:
