@@ -205,6 +205,25 @@ def test_keeps_the_report_true_and_is_otherwise_silent(cluster):
     assert api.get(REPORT)["metadata"]["labels"] == {"rack": "7"}
 
 
+def test_outlives_the_api_server_and_its_node_and_obeys_a_local_release(cluster):
+    api, node = cluster.api, cluster.node
+    cluster.runtime.close()
+    cluster.start_agent()
+    cluster.until(lambda: api.find(LEASE))
+    cluster.plane.restart_apiserver()
+    api.delete(cluster.node_object)
+    cluster.until(lambda: "there is no Node" in cluster.probe("/readyz"))
+    uid = api.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE}})["metadata"]["uid"]
+    for path in (REPORT, LEASE):
+        cluster.until(lambda path=path: [o["uid"] for o in api.get(path)["metadata"]["ownerReferences"]] == [uid])
+
+    cluster.run("db", 2, placed("2-3") | {"required-plugins.noderesource.dev": '["numafit"]'})
+    cluster.until(lambda: node.get("cpus", "db") == "2-3")
+    assert cluster.release("--local").stdout == "this node: released\n"
+    assert (node.get("cpus", "db"), node.get("quota", "db", None)) == ("0-15", "200000")
+    assert "Pod default/db requires the NRI plugin" in cluster.release("--node", NODE).stdout
+
+
 def test_answers_the_runtime_while_the_api_server_is_away(cluster):
     nowhere = cluster.plane.write_kubeconfig("away", {"token": "none"}, f"https://127.0.0.1:{free_port()}")
     cluster.start_agent(kubeconfig=nowhere)

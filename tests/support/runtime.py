@@ -5,53 +5,16 @@ import struct
 import time
 
 from tests.support.node import id_of, uid_of
+from tools.testbed.guest.wire import every, field, get
 
 CHUNK = 4096
+_WRAP = 1 << 64  # a negative number travels as its two's complement
 
 
 class Refused(Exception):
     def __init__(self, code, message):
         super().__init__(message)
         self.code = code
-
-
-def _varint(number):
-    number &= (1 << 64) - 1
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
-
-
-def field(number, value):
-    if isinstance(value, int):
-        return _varint(number << 3) + _varint(value)
-    data = value.encode() if isinstance(value, str) else value
-    return _varint(number << 3 | 2) + _varint(len(data)) + data
-
-
-def every(message, number):
-    found, position = [], 0
-
-    def varint():
-        nonlocal position
-        value, shift = 0, 0
-        while True:
-            byte, position = message[position], position + 1
-            value, shift = value | (byte & 127) << shift, shift + 7
-            if byte < 128:
-                return value - (value >> 63 << 64)
-
-    while position < len(message):
-        tag, value = varint(), varint()
-        if tag & 7 == 2:
-            value, position = message[position : position + value], position + value
-        if tag >> 3 == number:
-            found.append(value)
-    return found
-
-
-def get(message, *path):
-    for number in path:
-        message = next(iter(every(message, number)), b"")
-    return message
 
 
 def frame(conn, stream, kind, body, chunk=CHUNK):
@@ -66,12 +29,13 @@ def request(method, payload):
 
 def _resources(held):
     cpu = field(1, field(1, held["shares"])) + field(6, held.get("cpus", "")) + field(7, held.get("mems", ""))
-    return field(2, cpu + (field(2, field(1, held["quota"])) if "quota" in held else b""))
+    return field(2, cpu + (field(2, field(1, held["quota"] % _WRAP)) if "quota" in held else b""))
 
 
 def _values(resources):
     found = {"cpus": get(resources, 2, 6).decode(), "mems": get(resources, 2, 7).decode()}
-    return {key: value for key, value in (found | {"quota": get(resources, 2, 2, 1)}).items() if value}
+    quota = get(resources, 2, 2, 1, default=0)
+    return {key: value for key, value in (found | {"quota": -1 if quota == _WRAP - 1 else quota}).items() if value}
 
 
 def _sized(cpu):

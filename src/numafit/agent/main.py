@@ -1,6 +1,7 @@
 """The running agent: its tasks, and what each waits for."""
 
 import asyncio
+import gc
 import logging
 import signal
 import time
@@ -39,6 +40,7 @@ async def run_agent(options: Options) -> None:
     with store.lock():
         controller = Controller(options.node, options.paths, store)
         async with connect(options.kubeconfig, options.context) as client:
+            gc.freeze()  # a full collection over the imported modules would hold up an NRI reply
             running = asyncio.create_task(Agent(options, controller, client).run())
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, running.cancel)

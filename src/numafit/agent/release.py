@@ -13,6 +13,7 @@ from numafit.kube.resources import NODE_TOPOLOGIES, NODES, PODS, VOLCANO_JOBS, R
 from numafit.model.errors import InputError, shown
 
 _REQUIRED_PLUGINS = "required-plugins.noderesource.dev"
+_NO_AGENT = "no agent reports on it; if it had one, run `numafit release --local` there"
 _POLL_SECONDS = 1.0
 _AT_ONCE = 16
 _CONTROLLERS = (
@@ -55,6 +56,7 @@ async def release_nodes(client: Client, names: Sequence[str], resume: bool, pati
     while True:
         waiting = {name: why for name in targets if name in answers and (why := _pending(answers[name], resume))}
         if not waiting or time.monotonic() >= deadline:
+            waiting |= {name: _NO_AGENT for name in names if name not in answers and not resume}
             return Outcome([name for name in targets if name not in waiting], waiting)
         await asyncio.sleep(_POLL_SECONDS)
         answers = await _answers(client)

@@ -41,7 +41,7 @@ def build_report(
     enforcement = "" if hardware.settings.static_cpus else "nri" if controller.plugin.connected else "cgroup"
     halted = controller.halted()
     if enforcement and not halted and view.scan.allowed.cpus is None:
-        halted = f"{controller.paths.cgroups} has no kubepods cgroup; check --cgroup-root and the cpuset controller"
+        halted = f"{controller.paths.cgroups} has no cpuset for kubepods; check --cgroup-root and the cpuset controller"
     pods = (_pod(uid, tenants.get(uid), view, Allotment() if uid in failed else allotment) for uid in active)
     return NodeReport(
         name=enforcer.node,

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from numafit.agent.tenants import Tenant
 from numafit.host.setting import Setting
-from numafit.model.errors import NumafitError
+from numafit.model.errors import InputError, NumafitError
 
 log = logging.getLogger(__name__)
 
@@ -72,16 +72,19 @@ class Store:
             raise NumafitError(f"cannot write to {self.folder}: {error.strerror}; run this as root") from None
 
     def read(self) -> State:
-        return msgspec.json.decode(self.file.read_bytes(), type=State)
+        try:
+            return msgspec.json.decode(self.file.read_bytes(), type=State)
+        except msgspec.DecodeError as error:
+            raise InputError(f"{self.file} is damaged ({error}); start the agent, which rebuilds it") from None
 
     def load(self, boot_id: str) -> State:
         try:
             state = self.read()
         except FileNotFoundError:
             state = State()
-        except msgspec.DecodeError as error:
+        except InputError:
             kept = self.file.replace(self.file.with_suffix(".damaged"))
-            log.warning("the state file is damaged; starting afresh", extra={"kept": kept, "error": str(error)})
+            log.warning("the state file is damaged; starting afresh", extra={"kept": kept})
             state = State()
         if state.boot_id != boot_id:  # the cgroups are new, but the pods come back
             state.boot_id, state.records = boot_id, {}

@@ -47,7 +47,11 @@ class Cgroups:
         if not trees:
             return Scan()
         top = max(trees, key=lambda name: sum(len(pod.containers) for pod in trees[name].values()))
-        return Scan(trees[top], Setting(self._effective(top, "cpus") or None, self._effective(top, "mems") or None))
+        try:
+            allowed = Setting(self._effective(top, "cpus") or None, self._effective(top, "mems") or None)
+        except FileNotFoundError:  # the cpuset controller is off, but the pods can still be reported
+            allowed = Setting()
+        return Scan(trees[top], allowed)
 
     def populated(self, pod: PodCgroup) -> bool:
         """Whether a process is left in it. `cgroup.procs` would hide those of other PID namespaces."""

@@ -65,7 +65,7 @@ def command(
 
 def _print(outcome: "Outcome", verb: str) -> None:
     if not (outcome.done or outcome.waiting):
-        print("No node has a numafit agent.")
+        print("No agent reports on any node. Where one was removed before a release, run `numafit release --local`.")
     for name in outcome.done:
         print(f"{name}: {verb}")
     for name, why in outcome.waiting.items():
