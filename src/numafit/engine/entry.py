@@ -127,8 +127,10 @@ class NodeEntry:
     def update(self, pod: Pod) -> bool:
         """Take a newer copy of a resident, and say whether that changed what is free."""
         old = self.residents[pod.uid].pod
+        if changed := (old.request, old.admitted, old.phase) != (pod.request, pod.admitted, pod.phase):
+            self._explain(pod.uid)
         self.residents[pod.uid] = Resident(pod, self.residents[pod.uid].placement)
-        if (old.request, old.admitted, old.phase) == (pod.request, pod.admitted, pod.phase):
+        if not changed:
             return False
         self.charge(old, -1)
         self.charge(pod, 1)
@@ -144,9 +146,7 @@ class NodeEntry:
         return old.request != pod.request or self._has_counts
 
     def remove(self, uid: str, *, may_run_on: bool) -> None:
-        if self._explanation and uid not in self._explanation.tenants:
-            self._settled = False  # it must have seen the pod, to know it in a report that comes late
-        self._settle()
+        self._explain(uid)
         self.charge(self.residents.pop(uid).pod, -1)
         self.awaiting_report = False
         if not (may_run_on and uid in self.confirmed) or self._has_counts:
@@ -186,6 +186,12 @@ class NodeEntry:
     @property
     def _has_counts(self) -> bool:
         return self.report is not None and self.report.counts is not None
+
+    def _explain(self, uid: str) -> None:
+        """Counts are told apart by their history, so the explanation must see a pod as it was before a change."""
+        if self._explanation and uid not in self._explanation.tenants:
+            self._settled = False
+        self._settle()
 
     def _release(self, uid: str) -> None:
         if self._has_counts:

@@ -10,7 +10,7 @@ from numafit.formats import placement as placement_format
 from numafit.formats.constraints import read_constraints
 from numafit.formats.dialects import read_alignment, read_foreign_placement, volcano
 from numafit.formats.request import ContainerStatus, ResourceSpec, read_request, shared
-from numafit.formats.schema import Document, Metadata, convert, texts
+from numafit.formats.schema import Document, Metadata, convert, epoch_seconds, texts
 from numafit.model.errors import InputError
 from numafit.model.placement import Placement
 from numafit.model.pod import Dialect, Phase, Pod
@@ -110,7 +110,7 @@ def read_pod(document: Document) -> Pod:
         placement=_placement(annotations, uid, spec.node_name, request) if spec.node_name else None,
         phase=status.phase,
         admitted=bool(status.container_statuses) or status.phase is Phase.RUNNING,
-        started=status.start_time.timestamp() if status.start_time else 0.0,
+        started=epoch_seconds(status.start_time),
         terminating=meta.deletion_timestamp is not None,
         waiting_message=scheduled.message if scheduled else "",
     )

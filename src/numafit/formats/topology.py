@@ -25,7 +25,7 @@ class _Cell(Struct, forbid_unknown_fields=True):
 
 
 class _Pci(Struct, forbid_unknown_fields=True):
-    address: str
+    address: Annotated[str, Meta(min_length=1)]
     cell: int | None = None
     vendor: str = ""
     device: str = ""
@@ -110,6 +110,7 @@ def _read_cell(cell: _Cell, path: str) -> Cell:
         (at(f"{path}.hugepages", parse_quantity, size.removeprefix(HUGEPAGES)), pages)
         for size, pages in cell.hugepages.items()
     )
+    _check_unique(f"{path}.hugepages", "page size", (format_bytes(size) for size, _ in hugepages))
     in_pages = sum(size * pages for size, pages in hugepages)
     if memory is not None and in_pages > memory:
         raise InputError(
