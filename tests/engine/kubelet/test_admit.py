@@ -92,6 +92,7 @@ ONE_CONTAINER = {
     "across cores": (SMT_MACHINE, "none", options("distribute-cpus-across-cores"), box(4), ["1-4"]),
     "across cells": (flat(), "none", options("distribute-cpus-across-numa"), box(10), ["1-5,9-13"]),
     "cell ids past 63": (flat(ids=[70, 250], gpus=[250]), "single-numa-node", STATIC_MEMORY, box(2, gpus=1), ["9-10"]),
+    "more cells than any kubelet takes": (flat(300, 1), "best-effort", {}, box(290), "unsupported"),
     "sets compare by mask value": (flat(4, gpus=[0, 1, 2, 3]), "restricted", {}, box(15, gpus=2), ["1-7,16-23"]),
 }
 

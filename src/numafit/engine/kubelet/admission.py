@@ -101,17 +101,23 @@ class Attempt:
                 if isinstance(ids, Refusal):
                     return ids
                 devices += tuple([(resource, id_) for id_ in ids])
-        cpus = self.take_cpus(ask, hint.cells) if ask.cpus else 0
-        if isinstance(cpus, Refusal):
-            return cpus
-        blocks = self.take_memory(ask, hint) if ask.memory else ()
-        if isinstance(blocks, Refusal):
-            return blocks
+        taken = self.take(ask, hint)
+        if isinstance(taken, Refusal):
+            return taken
+        cpus, blocks = taken
         init = ask.role is Role.INIT
         if cpus or blocks or devices or not init:
             mems = blocks[0].cells if blocks else ()
             self.placed.append(ContainerPlacement(ask.name, cpus, cpus != 0, mems, False, init, blocks, devices))
         return None
+
+    def take(self, ask: Ask, hint: Hint) -> tuple[CpuSet, tuple[MemoryBlock, ...]] | Refusal:
+        """Its CPUs and memory."""
+        cpus = self._take_cpus(ask, hint.cells) if ask.cpus else 0
+        if isinstance(cpus, Refusal):
+            return cpus
+        blocks = self._take_memory(ask, hint) if ask.memory else ()
+        return blocks if isinstance(blocks, Refusal) else (cpus, blocks)
 
     def admission(self) -> Admission:
         guessed = {key[0] for key in self.candidates if key not in self.taken_devices}
@@ -145,14 +151,14 @@ class Attempt:
         self.forks.append(bool(further))
         return chosen
 
-    def take_cpus(self, ask: Ask, cells: CellMask) -> CpuSet | Refusal:
+    def _take_cpus(self, ask: Ask, cells: CellMask) -> CpuSet | Refusal:
         cpus = self.machine.cpus.allocate(ask.cpus, self.free_cpus, self.reusable_cpus, cells)
         if not isinstance(cpus, Refusal):
             self.free_cpus &= ~cpus
             self.reusable_cpus = self.reusable_cpus | cpus if ask.role is Role.INIT else self.reusable_cpus & ~cpus
         return cpus
 
-    def take_memory(self, ask: Ask, hint: Hint) -> tuple[MemoryBlock, ...] | Refusal:
+    def _take_memory(self, ask: Ask, hint: Hint) -> tuple[MemoryBlock, ...] | Refusal:
         cells = choose_memory_cells(self.books, ask.memory, self.reusable_memory, hint)
         if not cells:
             return no_memory(self.books, ask.memory, self.machine.policy is Policy.SINGLE_NUMA_NODE)

@@ -17,9 +17,11 @@ from numafit.model.request import Policy, Request
 from numafit.model.resources import CPU
 from numafit.model.topology import Topology
 
-MAX_OUTCOMES = 512  # of one pod's arbitrary device choices; with more, the pod is refused
+MAX_REPLAYS = 1024  # of containers, over one pod's arbitrary choices of devices; with more, the pod is refused
+MAX_CELLS = 256  # a real kubelet stops at 64
 
 _UNLUCKY = "the kubelet may reject it ({reason}), depending on which devices it gives to the pod's first containers"
+_TOO_LARGE = Refusal(Reason.UNSUPPORTED, f"no kubelet aligns more than {MAX_CELLS} cells; correct the node's report")
 
 
 class Kubelet:
@@ -38,6 +40,9 @@ class Kubelet:
         self._managers = Managers(
             settings.static_cpus, settings.static_memory, settings.pod_level_resource_managers, pod_scope
         )
+        self._too_large = len(topology.cells) > MAX_CELLS and (
+            settings.policy is not Policy.NONE or settings.static_memory
+        )
         # Otherwise only the number of free devices decides a verdict.
         self._cells_decide = settings.policy is not Policy.NONE and (
             settings.policy is not Policy.BEST_EFFORT or settings.static_memory
@@ -55,6 +60,8 @@ class Kubelet:
         self, request: Request, taken_cpus: CpuSet, books: MemoryBooks, taken_devices: frozenset[tuple[str, str]]
     ) -> Admission | Refusal:
         """What the managers would give the pod. Its own annotations and the node's totals play no part."""
+        if self._too_large:
+            return _TOO_LARGE
         demand = demand_of(request, self._managers)
         free_cpus = self._machine.cpus.allocatable & ~taken_cpus
         attempt = Attempt(self._machine, free_cpus, books, taken_devices, ())
@@ -62,7 +69,7 @@ class Kubelet:
         if isinstance(outcome, Refusal) or not attempt.forks or not self._cells_decide:
             return outcome
         reason = Reason.KUBELET_ALLOCATION
-        for _ in range(MAX_OUTCOMES):
+        for _ in range(MAX_REPLAYS // len(demand.containers)):
             script = _next_script(attempt)
             if not script:
                 return outcome

@@ -33,12 +33,10 @@ def admit_pooled(attempt: Attempt, demand: Demand) -> Admission | Refusal:
     for ask in asks:
         if refusal := attempt.place(Ask(ask.name, ask.role, devices=ask.devices), hint, ()):
             return refusal
-    pool = attempt.take_cpus(pod, hint.cells) if pod.cpus else 0
-    if isinstance(pool, Refusal):
-        return pool
-    blocks = attempt.take_memory(pod, hint) if pod.memory else ()
-    if isinstance(blocks, Refusal):
-        return blocks
+    taken = attempt.take(pod, hint)
+    if isinstance(taken, Refusal):
+        return taken
+    pool, blocks = taken
     slices = _slices(attempt.machine.cpus, pool, asks) if pool else {}
     if isinstance(slices, Refusal):
         return slices
