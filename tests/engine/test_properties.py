@@ -1,0 +1,167 @@
+from itertools import combinations
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from numafit.cycle.seating import fit_here
+from numafit.engine.cover import Cover
+from numafit.engine.fit import NO_LEANING
+from numafit.engine.index.sites import sites_on
+from numafit.engine.outcome import Fit
+from numafit.engine.search import Search
+from numafit.engine.state import NodeState
+from numafit.engine.tally import tally
+from numafit.formats.pod import read_pod
+from numafit.model.cpuset import ids_of, parse_list
+from numafit.model.placement import Mode
+from numafit.model.resources import parse_quantity
+from tests.support.manifests import cpus_of, planner_with, pod, schedule
+from tests.support.strategies import POLICIES, fleets, machines, pod_lists
+
+CONFIGS = (
+    None,
+    {"tiers": [{"plugins": [{"name": "nodeorder"}, {"name": "numa-aware", "arguments": {"weight": 2}}]}]},
+    {"tiers": [{"plugins": [{"name": "binpack"}, {"name": "pci", "arguments": {"weight": 0}}]}]},
+)
+
+
+def check_books(planner):
+    for entry in planner.cluster.ledger.entries.values():
+        state, machine = entry.state, entry.state.machine
+        owners = [placement.exclusive_cpus for placement in entry.holdings.values()]
+        assert sum(owners) == state.exclusive, "an exclusive CPU has two owners"
+        assert not state.exclusive & machine.reserved
+        assert all(used <= dict(entry.node.allocatable).get(name, 0) for name, used in entry.requested.items())
+        if machine.mode is Mode.PIN:
+            assert state.pool, "the shared pool is empty"
+            assert not any(layer & (state.exclusive | machine.reserved | machine.isolated) for layer in state.bound)
+            assert all(room >= 0 for room in state.pool_room())
+            assert all(state.pool & machine.cpus[position] for position, _ in state.pool_load)
+
+
+def fingerprint(planner):
+    arrays = planner.cluster.ledger.arrays
+    grids = {key: grid.tolist() for key, grid in arrays.grids.items() if (grid > 0).any()}
+    return grids, [(entry.state, entry.requested.copy(), dict(entry.holdings)) for entry in arrays.entries]
+
+
+@given(fleets(), pod_lists(14), st.data())
+def test_no_cpu_has_two_owners_and_freeing_everything_restores_the_empty_state(fleet, pods, data):
+    planner, placed = planner_with(*fleet), []
+    empty = fingerprint(planner)
+    for manifest in pods:
+        if schedule(planner, manifest)[manifest["metadata"]["name"]]["node"]:
+            placed.append(manifest)
+        else:
+            planner.delete(manifest)
+        if placed and data.draw(st.integers(0, 3)) == 3:
+            planner.delete(placed.pop(data.draw(st.integers(0, len(placed) - 1))))
+        check_books(planner)
+    for manifest in placed:
+        planner.delete(manifest)
+    assert fingerprint(planner) == empty
+    assert all(entry.state == NodeState.empty(entry.state.machine) for entry in planner.cluster.ledger.arrays.entries)
+
+
+@given(fleets(), pod_lists(8))
+def test_a_trial_leaves_no_trace(fleet, pods):
+    planner = planner_with(*fleet)
+    schedule(planner, *pods[::2])
+    cluster, before = planner.cluster, fingerprint(planner)
+    with cluster.ledger.trial():
+        for uid in list(cluster.ledger.homes)[::2]:
+            cluster.ledger.remove(uid)
+        for each in map(read_pod, pods[1::2]):
+            with cluster.ledger.trial() as inner:
+                if choice := Search(cluster.ledger, cluster.config, each).best():
+                    cluster.ledger.place(each, choice.entry.name, choice.fit.placement)
+                    inner.keep()
+    assert fingerprint(planner) == before
+
+
+@settings(max_examples=settings().max_examples * 2)
+@given(fleets(5), pod_lists(12), st.sampled_from(CONFIGS))
+def test_the_index_picks_what_an_exact_fit_of_every_node_would(fleet, pods, config):
+    cluster = planner_with(*fleet, config=config).cluster
+    for each in map(read_pod, pods):
+        search, ranked = Search(cluster.ledger, cluster.config, each), []
+        for column, entry in enumerate(search.arrays.entries):
+            if isinstance(fit_here(cluster, each, entry, NO_LEANING), Fit):
+                fit = search.fit(column, search.cell_order(column))
+                ranked.append((search.rank(column, fit), entry.name, fit))
+                sites = sites_on(search.question, np.array([column]))
+                real = search.site_of(column, fit)
+                assert ((sites.row == real.row) & (sites.width <= real.width)).any(), "the index misses an outcome"
+        search = Search(cluster.ledger, cluster.config, each)
+        if choice := search.best():
+            assert (choice.entry.name, choice.fit) == min(ranked, key=lambda one: one[0])[1:]
+            cluster.ledger.place(each, choice.entry.name, choice.fit.placement)
+        else:
+            assert not ranked
+            assert sum(group.count for group in tally(search)) == len(fleet)
+
+
+def best_sets(cells, free_cpus, free_memory, cpus, memory):
+    """Every valid set that is as small and as close as any, by trying them all."""
+    valid = [index for index, cell in enumerate(cells) if cell["cpus"] and cell["memory"]]
+    for size in range(1, len(valid) + 1):
+        fitting = {
+            chosen: sum(cells[a]["distances"][b] for a in chosen for b in chosen)
+            for chosen in combinations(valid, size)
+            if sum(free_cpus[i] for i in chosen) >= cpus and sum(free_memory[i] for i in chosen) >= memory
+        }
+        if fitting:
+            return [list(chosen) for chosen, spread in fitting.items() if spread == min(fitting.values())]
+    return []
+
+
+@settings(max_examples=settings().max_examples * 2)
+@given(
+    machines(static=False, devices=False, odd=False, most_cells=6),
+    st.lists(st.tuples(st.integers(1, 12), st.sampled_from((1, 1, 3, 6, 9)), st.sampled_from(POLICIES)), max_size=8),
+)
+def test_the_chosen_cells_equal_an_exhaustive_search(node, asks):
+    planner, cells = planner_with(node), node["spec"]["cells"]
+    reserved = set(ids_of(parse_list(node["spec"]["kubelet"]["reservedSystemCPUs"])))
+    free = [set(ids_of(parse_list(cell["cpus"]))) - reserved for cell in cells]
+    empty = [len(cpus) for cpus in free], [parse_quantity(cell["memory"]) for cell in cells]
+    for index, (cpus, gib, policy) in enumerate(asks):
+        manifest = pod(f"pod-{index}", cpus, f"{gib}Gi", policy=policy, bind="cores")
+        counts = [len(cpus) for cpus in free]
+        memory = planner.cluster.ledger.entries["node"].state.free_memory("memory")
+        expected = best_sets(cells, counts, memory, cpus, gib << 30) if reserved or cpus < sum(counts) else []
+        if expected and policy == "restricted":
+            expected *= len(expected[0]) <= len(best_sets(cells, *empty, cpus, gib << 30)[0])
+        if expected and policy == "single-numa-node":
+            expected *= len(expected[0]) == 1
+
+        entry = schedule(planner, manifest)[f"pod-{index}"]
+        if entry["node"] is None:
+            assert not expected
+            planner.delete(manifest)
+            continue
+        if "warnings" in entry:
+            assert not expected
+            assert policy in ("none", "best-effort")
+        else:
+            assert entry["cells"] in expected
+        assert len(cpus_of(entry)) == cpus
+        assert cpus_of(entry) <= set().union(*(free[cell] for cell in entry["cells"]))
+        free = [own - cpus_of(entry) for own in free]
+
+
+@given(st.integers(1, 3).flatmap(lambda axes: st.lists(st.tuples(*[st.integers(0, 9)] * axes), min_size=2, max_size=9)))
+def test_the_cover_search_finds_every_cover(vectors):
+    need, rooms = tuple(2 * amount for amount in vectors[0]), vectors[1:]
+    covers = [
+        [
+            chosen
+            for chosen in combinations(range(len(rooms)), size)
+            if all(sum(rooms[index][axis] for index in chosen) >= amount for axis, amount in enumerate(need))
+        ]
+        for size in range(len(rooms) + 1)
+    ]
+    cover = Cover(rooms, need)
+    assert [list(cover.of_size(size)) for size in range(len(rooms) + 1)] == covers
+    assert cover.fewest() == next((found[0] for found in covers if found), None)

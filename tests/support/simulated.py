@@ -1,0 +1,68 @@
+"""The live cycle with no API server: tests feed it manifests and the time."""
+
+from numafit.cycle.cluster import Cluster
+from numafit.cycle.cycle import Cycle
+from numafit.cycle.decisions import Bind
+from numafit.formats.config import default_config, read_config
+from numafit.formats.objects import read_object
+from numafit.formats.placement import ANNOTATION, write_containers, write_placement
+
+
+class Live:
+    def __init__(self, *manifests, config=None):
+        self.cluster = Cluster(read_config(config) if config else default_config())
+        self.cycle = Cycle(self.cluster, live=True)
+        self.now = 0.0
+        self.pods = {}  # the latest manifest of each, by name
+        self.binds = {}
+        self.apply(*manifests)
+
+    def apply(self, *manifests):
+        for manifest in manifests:
+            if manifest["kind"] == "Pod":
+                self.pods[manifest["metadata"]["name"]] = manifest
+            self.cluster.apply(read_object(manifest))
+
+    def delete(self, name):
+        self.cluster.delete(read_object(self.pods.pop(name)))
+
+    def end(self, *names):
+        for name in names:
+            self.apply(self.pods[name] | {"status": {"phase": "Succeeded"}})
+            self.delete(name)
+
+    def terminate(self, name):
+        manifest = self.pods[name]
+        self.apply(manifest | {"metadata": manifest["metadata"] | {"deletionTimestamp": "2026-01-01T00:00:00Z"}})
+
+    def run(self, *manifests, after=1.0):
+        """Apply, let time pass, and step until nothing is due. Every Binding succeeds."""
+        self.apply(*manifests)
+        self.now += after
+        decisions = []
+        while True:
+            for decision in self.cycle.step(self.now):
+                decisions.append(decision)
+                if isinstance(decision, Bind):
+                    self._bind(decision)
+            if self.cycle.next_due > self.now:
+                return decisions
+
+    def bound(self, *manifests, after=1.0):
+        """The names of the pods that `run` binds."""
+        return [each.pod.name for each in self.run(*manifests, after=after) if isinstance(each, Bind)]
+
+    def message(self, name):
+        return self.cluster.backlog.waiting[f"default/{name}"].message
+
+    def report(self, machine, *names, **status):
+        """The agent's report, in which the named pods hold what was planned for them."""
+        pods = {f"default/{name}": write_containers(self.binds[name].placement.containers) for name in names}
+        return machine | {"status": {"agent": {"version": "1"}, "pods": pods} | status}
+
+    def _bind(self, bind):
+        manifest = self.pods[bind.pod.name]
+        annotations = {ANNOTATION: write_placement(bind.placement, bind.pod.uid, bind.node)}
+        metadata = manifest["metadata"] | {"annotations": manifest["metadata"]["annotations"] | annotations}
+        self.binds[bind.pod.name] = bind
+        self.apply(manifest | {"metadata": metadata, "spec": manifest["spec"] | {"nodeName": bind.node}})
