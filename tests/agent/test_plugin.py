@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from numafit.agent.reconciler import STRIKES
 from numafit.host import ttrpc
 from numafit.host.nri import Session
 from tests.support.node import id_of, placed
@@ -107,6 +108,17 @@ async def test_a_resize_does_not_bring_back_an_old_pool(rig, runtime):
     assert (rig.node.get("cpus", "web"), rig.node.get("quota", "web")) == ("0-15", "200000")
     await rig.step()
     assert rig.controller.state.records == {}
+
+
+async def test_the_runtime_repeating_our_own_old_value_is_no_other_writer(rig, runtime):
+    await rig.connect(runtime)
+    await do(runtime.run, "web")
+    await do(runtime.run, "db", 2, placed("2-3"))
+    rig.apply("next", 2, placed("4-5"), phase=None)
+    for _ in range(STRIKES + 2):
+        assert (await rig.step()).agent.halted == ""
+        assert rig.node.get("cpus", "web") == "0-1,6-15"
+        rig.node.set("cpus", runtime.held["web", "app"]["cpus"], "web")
 
 
 async def test_neither_adjusts_nor_refuses_on_a_predict_node(rig, runtime):

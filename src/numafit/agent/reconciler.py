@@ -86,7 +86,7 @@ class Reconciler:
                 del state.records[key]
         self.failures = {key: failure for key, failure in self.failures.items() if failure.goal == goals.get(key)}
         self._confirmed = {key: goal for key, goal in self._confirmed.items() if goal == goals.get(key)}
-        self._strikes = {key: times for key, times in self._strikes.items() if goals.get(key)}
+        self._strikes = {key: times for key, times in self._strikes.items() if key in self._confirmed}
 
     def _judge(self, job: _Job, now: Setting | str | None) -> Setting | None:
         if not isinstance(now, Setting):
@@ -102,6 +102,9 @@ class Reconciler:
         return change
 
     def _strike(self, job: _Job, now: Setting) -> None:
+        live = self._plugin.containers.get(job.key)
+        if live and (live.held.cpus, live.held.mems) == (now.cpus or live.held.cpus, now.mems or live.held.mems):
+            return  # an earlier value of our own, which the runtime applied late or again
         times = self._strikes.setdefault(job.key, deque(maxlen=STRIKES))
         times.append(monotonic())
         if len(times) == STRIKES and times[-1] - times[0] < STRIKE_SECONDS and self._enforcer.enforcing:
