@@ -180,7 +180,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> TextError:
     if "nesting depth" in str(error.problem):  # a recent libyaml has its own limit, and reads ahead of us
         return TextError(line + 1, TOO_DEEP)
     start = error.context_mark.line if error.context_mark else line
-    nearby = "\n".join(text.split("\n", line + 1)[max(0, line - 1) : line + 1])  # a fault often shows a line late
+    nearby = "\n".join(text.split("\n", line + 1)[max(0, line - 2) : line + 1])  # a fault may show late
     general = "check the indentation, quotes and brackets" + (f" from line {start + 1} on" if start < line else "")
     remedy = next((remedy for sign, remedy in _REMEDIES.items() if re.search(sign, nearby, re.MULTILINE)), general)
     return TextError(line + 1, f"is not valid YAML ({error.problem}); {remedy}")
