@@ -1,0 +1,23 @@
+"""Races numafit, kube-scheduler and a bind-only client, and measures the engine. Exits 1 if a target is missed."""
+
+import argparse
+import sys
+
+from tools.bench import live, offline
+from tools.bench.fleet import FLEETS
+from tools.bench.table import show
+
+PARTS = {"live": live, "offline": offline}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--fleets", nargs="+", choices=FLEETS, default=FLEETS)
+    parser.add_argument("--cases", nargs="+", choices=live.CASES, default=live.CASES)
+    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--pods", type=int, default=2000)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    targets = [target for part in options.parts for target in PARTS[part].run(options)]
+    show(targets)
+    sys.exit(not all(met for *_, met in targets))

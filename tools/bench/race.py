@@ -1,0 +1,138 @@
+"""Times one scheduler over one burst of pods on a real API server."""
+
+import asyncio
+import itertools
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from tests.support.controlplane import ROOT, schemaless_crd
+from tools.bench import fleet as objects
+from tools.bench.session import call, connect, listing, post_all
+
+_LISTED = "the first listing is complete"
+_STALLED_AFTER = 120
+_namespaces = (f"race-{number}" for number in itertools.count())
+
+
+@dataclass(frozen=True)
+class Result:
+    rate: float  # pods a second, from the first Binding to the last
+    cpu_ms: float  # for each pod, until the process has gone quiet after its last Event
+    peak_mib: float
+    start_up: float  # seconds until the first Binding
+    faults: int
+    events: int
+
+
+class Stage:
+    """A control plane with one fleet on it."""
+
+    def __init__(self, plane, fleet):
+        self.plane, self.fleet, self.machines = plane, fleet, []
+        plane.install_crds()
+        nrt = schemaless_crd("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", "noderesourcetopologies")
+        plane.install_crds(nrt)
+
+    async def set_machines(self, machines):
+        """Add to the fleet, or fill it. Nothing is taken away."""
+        before = {machine.name: machine for machine in self.machines}
+        new = [machine for machine in machines if machine.name not in before]
+        filled = [machine for machine in machines if any(machine.used) and before.get(machine.name) != machine]
+        sample = objects.report(machines[0], self.fleet)
+        reports = self.plane.api.path(sample["apiVersion"], sample["kind"])
+        async with connect(self.plane.kubeconfig) as api:
+            await post_all(api, (("/api/v1/nodes", objects.node(machine)) for machine in new))
+            if filled and self.fleet == "nrt":
+                await call(api, "DELETE", reports)
+                new = machines
+            await post_all(api, ((reports, objects.report(machine, self.fleet)) for machine in new))
+            running = (pod for machine in filled for pod in objects.running_pods(machine, self.fleet))
+            await post_all(api, (("/api/v1/namespaces/default/pods", pod) for pod in running))
+        self.machines = machines
+
+    async def race(self, contender, pods, expected):
+        """`expected` of the pods can be bound."""
+        namespace = next(_namespaces)
+        path = f"/api/v1/namespaces/{namespace}/pods"
+        async with connect(self.plane.kubeconfig) as api:
+            await call(api, "POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
+            await post_all(api, ((path, pod) for pod in pods))
+            version = (await listing(api, path, limit=1))["metadata"]["resourceVersion"]
+            await _quiet(self.plane.apiserver.pid, below=0.1)
+            began, process = time.monotonic(), self._start(contender)
+            try:
+                # The others are given the time before their first Binding for free.
+                listed = await _cpu_when_listed(process) if contender == "numafit" else None
+                bound, first, last, first_cpu = await _follow(api, path, version, expected, process)
+                spent = await _quiet(process.pid, below=0.03) - (first_cpu if listed is None else listed)
+                peak = _peak_mib(process.pid)
+            finally:
+                process.stop()
+            events = await listing(api, f"/api/v1/namespaces/{namespace}/events", fieldSelector="reason=Scheduled")
+            await call(api, "DELETE", path, {"gracePeriodSeconds": 0})
+        faults = objects.faults(self.machines, self.fleet, bound)
+        rate = (expected - 1) / (last - first)
+        return Result(rate, 1000 * spent / expected, peak, first - began, faults, len(events["items"]))
+
+    def _start(self, contender):
+        plane = self.plane
+        if contender == "numafit":
+            return plane.start_numafit("scheduler", "--scheduler-name", objects.NAME, "--no-leader-elect")
+        if contender == "kube-scheduler":
+            return plane.start_kube_scheduler(profiles=[{"schedulerName": objects.NAME}])
+        return plane.spawn(sys.executable, "-m", "tools.bench.ceiling", plane.kubeconfig, env={"PYTHONPATH": str(ROOT)})
+
+
+async def _cpu_when_listed(process):
+    """The last reading from before it said so, so that no work after that goes uncounted."""
+    before = 0.0
+    while True:
+        spent = _cpu_seconds(process.pid)
+        if _LISTED in process.log:
+            return before
+        process.check_running()
+        before = spent
+        await asyncio.sleep(0.01)
+
+
+async def _follow(api, path, version, expected, process):
+    """The pods in the order of binding, the times of the first and the last, and the process's CPU at the first."""
+    lines, marks = [], []
+    async with asyncio.timeout(_STALLED_AFTER):
+        while len(lines) < expected:  # the API server closes a watch that falls behind
+            params = {"watch": "1", "resourceVersion": version, "fieldSelector": "spec.nodeName!="}
+            async with api.get(path, params=params) as watch:
+                async for line in watch.content:
+                    if not line.startswith(b'{"type":"ADDED"'):
+                        raise RuntimeError(f"unexpected in the watch: {line[:300]!r}")
+                    marks = marks or [time.monotonic(), _cpu_seconds(process.pid)]
+                    lines.append(line)
+                    if len(lines) == expected:
+                        break
+            if lines:
+                version = msgspec.json.decode(lines[-1])["object"]["metadata"]["resourceVersion"]
+    last = time.monotonic()
+    return [msgspec.json.decode(line)["object"] for line in lines], marks[0], last, marks[1]
+
+
+async def _quiet(pid, below):
+    """A process's CPU seconds, once it uses less than `below` of a core."""
+    spent = _cpu_seconds(pid)
+    for _ in range(120):
+        await asyncio.sleep(0.5)
+        before, spent = spent, _cpu_seconds(pid)
+        if spent - before < below / 2:
+            break
+    return spent
+
+
+def _cpu_seconds(pid):
+    return time.clock_gettime(~pid << 3 | 2)  # Linux's id of the process's own CPU clock
+
+
+def _peak_mib(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
