@@ -4,7 +4,7 @@
 # The cgroupfs driver is used because it is faster under emulation; admission does not depend on it.
 set -euo pipefail
 here=$(dirname "$(readlink -f "$0")") out=$(realpath "${1:?output folder}"); shift
-[ $# -gt 0 ] || set -- four-nodes memoryless two-nodes twelve-nodes
+[ $# -gt 0 ] || set -- four-nodes memoryless two-nodes
 record() {  # NAME SEED POLICY SCOPE [record.py options]
     local file=$out/$machine-$3-$4${1:+-$1}.json
     [ -e "$file" ] || "$here/testbed" host "$here/record.py" "$file" --seed "$2" --policy "$3" --scope "$4" "${@:5}"
@@ -48,10 +48,6 @@ for machine; do
                 --kinds integer --sizes 1 2 3 4 6 8 8 9 10 12 16 17 20 --memory-policy None
             record strict-reservation 47 restricted container --pods 30 --cpu-option strict-cpu-reservation \
                 --kube-reserved-cpu 2500m ;;
-        twelve-nodes)
-            "$here/testbed" up --driver cgroupfs --cores 3 --nodes 12 --memory 1024 --hugepages 32
-            record max-nodes 51 restricted container --pods 30 --topology-option max-allowable-numa-nodes=12 \
-                --kinds integer multi fractional --memory-policy None ;;
         *) echo "unknown machine: $machine" >&2; exit 2 ;;
     esac
     "$here/testbed" down
