@@ -1,9 +1,12 @@
 import pytest
+import yaml
 
 from tests.support.controlplane import ControlPlane, schemaless_crd
-from tests.support.live import Live
+from tests.support.live import Live, manifest
+from tests.support.paths import ROOT
 from tests.support.proxy import Proxy
 
+RBAC = "rbac.authorization.k8s.io/v1"
 VOLCANO = "scheduling.volcano.sh/v1beta1"
 
 
@@ -23,15 +26,28 @@ def plane():
         yield it
 
 
+@pytest.fixture(scope="session")
+def token(plane):
+    """Of a service account with the rights that the manual lists, and no others."""
+    listed = (ROOT / "docs" / "scheduler.md").read_text().partition("```yaml")[2].partition("```")[0]
+    plane.api.create(manifest("v1", "ServiceAccount", "scheduler"))
+    subjects = [{"kind": "ServiceAccount", "namespace": "default", "name": "scheduler"}]
+    for kind, rules in zip(("ClusterRole", "Role"), yaml.safe_load_all(listed), strict=True):
+        role = {"kind": kind, "name": "scheduler"}
+        plane.api.create(manifest(RBAC, kind, "scheduler", rules=rules))
+        plane.api.create(manifest(RBAC, f"{kind}Binding", "scheduler", roleRef=role, subjects=subjects))
+    return plane.service_account_token("default", "scheduler", expirationSeconds=86400)
+
+
 @pytest.fixture
-def proxy(plane):
-    with Proxy(plane) as proxy:
+def proxy(plane, token):
+    with Proxy(plane, token) as proxy:
         yield proxy
 
 
 @pytest.fixture
-def live(plane):
-    live = Live(plane)
+def live(plane, token):
+    live = Live(plane, plane.write_kubeconfig("scheduler", {"token": token}))
     yield live
     live.close()
     assert [line for replica in live.replicas for line in replica.errors()] == []

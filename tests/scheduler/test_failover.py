@@ -7,7 +7,7 @@ import pytest
 from tests.support.controlplane import ControlPlane
 from tests.support.live import STATIC, Live, condition, exclusive_cpus, given_twice, node, placement_of, pod
 
-SHORT_LEASE = "--lease-duration=4"
+SHORT_LEASE = "--lease-duration=5"
 
 
 def leads(replica):
@@ -24,13 +24,13 @@ def test_a_paused_leaders_binding_cannot_land_after_the_takeover(live, proxy, ku
     delayed = proxy.inject("hold", "/binding", times=100)
     live.create(pod("stale", 6))
     live.wait_for(delayed.hit.is_set)
-    old.process.send_signal(signal.SIGSTOP)
     assert not leads(new)
 
-    # The new leader finds the room taken by a pod that the old one never saw.
+    # By the time that the Binding arrives, its CPUs are another pod's.
     held = {"cpus": "9-14" if placement_of(first)["cells"] == [0] else "1-6", "exclusive": True}
     taken = json.dumps({"version": 1, "mode": placement_of(first)["mode"], "containers": {"app": held}})
     live.create(pod("rival", 6, nodeName="m", annotations={"numafit.io/placement": taken}))
+    old.process.send_signal(signal.SIGSTOP)
     live.wait_for(lambda: leads(new))
     delayed.release.set()
     live.wait_for(delayed.done.is_set)

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from numafit.host import nri
 from tests.support.controlplane import schemaless_crd
 from tests.support.live import (
     STATIC,
@@ -118,7 +119,7 @@ def test_a_node_takes_pinned_pods_only_while_its_agent_is_alive(live):
     live.refused("strict", "agent")
 
     live.create(heartbeat("m"))
-    assert live.bound("strict")["metadata"]["annotations"][REQUIRED_PLUGINS] == '["numafit"]'
+    assert live.bound("strict")["metadata"]["annotations"][REQUIRED_PLUGINS] == f'["{nri.PLUGIN_NAME}"]'
     assert live.bound("has-plugins")["metadata"]["annotations"][f"{REQUIRED_PLUGINS}/pod"] == '["other","numafit"]'
     assert REQUIRED_PLUGINS not in live.bound("lenient")["metadata"]["annotations"]
 

@@ -91,12 +91,12 @@ class Replica:
         self.process = plane.start_numafit("scheduler", listen, *flags, kubeconfig=kubeconfig)
 
     def fetch(self, path):
+        self.process.check_running()
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://127.0.0.1:{self.port}{path}", timeout=30) as response:
             return response.read().decode()
 
     def ready(self):
-        self.process.check_running()
         try:
             return self.fetch("/readyz")
         except urllib.error.URLError:
@@ -112,10 +112,10 @@ class Replica:
 
 
 class Live:
-    """A cluster for one test. `close` ends its schedulers and deletes what it made."""
+    """A cluster for one test, whose schedulers use `kubeconfig`. `close` ends them and deletes what it made."""
 
-    def __init__(self, plane):
-        self.plane = plane
+    def __init__(self, plane, kubeconfig=None):
+        self.plane, self._kubeconfig = plane, kubeconfig
         self.replicas, self._kinds = [], {("v1", "Pod"), ("events.k8s.io/v1", "Event")}
 
     @property
@@ -131,7 +131,9 @@ class Live:
     def start(self, *flags, elect=False, kubeconfig=None, wait=True):
         election = ("--namespace=default",) if elect else ("--no-leader-elect",)
         self._kinds.add(("coordination.k8s.io/v1", "Lease"))
-        self.replicas.append(replica := Replica(self.plane, *election, *flags, kubeconfig=kubeconfig))
+        self.replicas.append(
+            replica := Replica(self.plane, *election, *flags, kubeconfig=kubeconfig or self._kubeconfig)
+        )
         if wait:
             self.wait_for(replica.ready, "the scheduler to be ready")
         return replica

@@ -34,10 +34,10 @@ class Fault:
 
 
 class Proxy:
-    """Runs on its own thread. `valid_tokens`, once set, are the only ones accepted, and stand for the admin's."""
+    """Runs on its own thread. `valid_tokens`, once set, are the only ones accepted, and stand for `token`."""
 
-    def __init__(self, plane):
-        self._plane = plane
+    def __init__(self, plane, token=None):
+        self._plane, self._token = plane, token or plane.token
         self._faults, self._streams = [], {}
         self.requests = []
         self.injected = Counter()
@@ -57,7 +57,7 @@ class Proxy:
         self._loop.close()
 
     def kubeconfig(self, user=None):
-        return self._plane.write_kubeconfig(f"proxy-{self.port}", user or {"token": self._plane.token}, self.server)
+        return self._plane.write_kubeconfig(f"proxy-{self.port}", user or {"token": self._token}, self.server)
 
     def inject(self, kind, text="", *, times=1, code=0):
         """Apply a fault to the next requests whose "METHOD path?query" contains `text`."""
@@ -103,9 +103,11 @@ class Proxy:
     async def _stop(self):
         self.clear()
         await self._runner.cleanup()
-        await self._session.close()
-        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
             task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+        await self._session.close()
 
     async def _handle(self, request):
         try:
@@ -121,7 +123,7 @@ class Proxy:
             if headers.get("Authorization", "").removeprefix("Bearer ") not in self.valid_tokens:
                 self.injected["401"] += 1
                 return web.json_response(status(401, "Unauthorized"), status=401)
-            headers["Authorization"] = f"Bearer {self._plane.token}"
+            headers["Authorization"] = f"Bearer {self._token}"
         fault = next((fault for fault in self._faults if fault.times and fault.matches in line), None)
         if fault:
             fault.times -= 1
@@ -152,11 +154,12 @@ class Proxy:
         orders = self._loop.create_future()
         self._streams[orders] = line
         copying = asyncio.create_task(_copy_lines(upstream, response))
-        await asyncio.wait([orders, copying], return_when=asyncio.FIRST_COMPLETED)
-        self._streams.pop(orders, None)
-        if copying.done():
-            copying.result()
-        copying.cancel()
+        try:
+            await asyncio.wait([orders, copying], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self._streams.pop(orders, None)
+            if not copying.cancel():
+                copying.result()
         upstream.close()
         how = orders.result() if orders.done() else "close"
         if how == "silent":

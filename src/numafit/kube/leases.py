@@ -6,7 +6,7 @@ import logging
 import time
 from typing import Any
 
-from numafit.kube.client import Client, Object, timestamp
+from numafit.kube.client import ApiError, Client, Object, timestamp
 from numafit.kube.resources import LEASES
 from numafit.model.errors import NumafitError
 
@@ -134,6 +134,7 @@ class Election:
             self._lease = await self._client.create(LEASES.path(namespace=self._namespace), lease)
 
     def _complain(self, error: Exception) -> None:
-        if (text := str(error) or "timed out") != self._complaint:
+        lost_a_race = isinstance(error, ApiError) and error.status == 409
+        if not lost_a_race and (text := str(error) or "timed out") != self._complaint:
             self._complaint = text
             log.warning("cannot update the Lease", extra={"lease": f"{self._namespace}/{self._name}", "error": text})

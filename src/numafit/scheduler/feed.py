@@ -9,11 +9,11 @@ from msgspec import structs
 
 from numafit.cycle.cluster import Cluster
 from numafit.cycle.cluster import Object as Model
-from numafit.formats import storage
 from numafit.formats.objects import read_object
 from numafit.formats.pod import read_pod
 from numafit.kube import resources
 from numafit.kube.client import Client, Object
+from numafit.kube.inventory import BUILT_IN, CUSTOM, stand_in
 from numafit.kube.leases import AGENT_SELECTOR
 from numafit.kube.resources import Resource
 from numafit.kube.watch import Watch
@@ -21,31 +21,11 @@ from numafit.model.errors import InputError
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
 from numafit.model.report import NodeReport
-from numafit.model.resources import PODS
 from numafit.scheduler.heartbeats import Heartbeats
 
 log = logging.getLogger(__name__)
 
 _WATCH_PERIOD = 20  # seconds; a silent watch stalls scheduling for about this long
-_EVERY_POD_SLOT = 1 << 20
-_BUILT_IN = (
-    resources.PODS,
-    resources.NODES,
-    resources.PRIORITY_CLASSES,
-    resources.DISRUPTION_BUDGETS,
-    *(
-        Resource(f"{group}/v1".lstrip("/"), kind, path.rpartition("/")[2])
-        for (group, kind), path in storage.RESOURCES.items()
-    ),
-)
-_CUSTOM = (
-    (resources.NODE_TOPOLOGIES,),
-    (resources.NRTS, resources.OLD_NRTS),
-    (resources.NUMATOPOLOGIES,),
-    (resources.VOLCANO_GROUPS,),
-    (resources.VOLCANO_QUEUES,),
-    (resources.COSCHEDULING_GROUPS,),
-)
 
 Observer = Callable[[Model | None, Model | None, Object], None]
 """Gets an object's old and new state, either of which may be None, and the document that it came from."""
@@ -57,8 +37,8 @@ class Feed:
         self._objects: dict[str, Model] = {}  # by UID: a deletion may come with no more than that
         self.unreadable: dict[str, str] = {}  # the complaint, by UID
         self.heartbeats = Heartbeats(self._judge_agent)
-        self.watches = {resource: self._watch([resource], optional=False) for resource in _BUILT_IN}
-        self.watches |= {versions[0]: self._watch(versions, optional=True) for versions in _CUSTOM}
+        self.watches = {resource: self._watch([resource], optional=False) for resource in BUILT_IN}
+        self.watches |= {versions[0]: self._watch(versions, optional=True) for versions in CUSTOM}
         self.watches[resources.LEASES] = Watch(
             client,
             resources.LEASES,
@@ -122,21 +102,4 @@ class Feed:
 
 
 def _stand_in(document: Object, error: InputError) -> Pod:
-    """Nobody knows what an unreadable pod holds, so it closes its node. If it has none, it waits with the cause."""
-    meta, spec, status = document["metadata"], document["spec"], document.get("status", {})
-    pod = read_pod(
-        {
-            "metadata": {
-                key: meta.get(key) for key in ("name", "namespace", "uid", "resourceVersion", "deletionTimestamp")
-            },
-            "spec": {"containers": [{"name": "unknown"}]}
-            | {key: spec.get(key) for key in ("nodeName", "schedulerName")},
-            "status": {key: status.get(key) for key in ("phase", "conditions")},
-        }
-    )
-    return structs.replace(
-        pod,
-        request=structs.replace(pod.request, total=((PODS, _EVERY_POD_SLOT),)),
-        problem=Refusal(Reason.INVALID, "{detail}", detail=str(error)),
-        preemptable=False,
-    )
+    return structs.replace(read_pod(stand_in(document)), problem=Refusal(Reason.INVALID, "{detail}", detail=str(error)))

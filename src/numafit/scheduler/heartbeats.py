@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable
-from datetime import datetime
 
 from numafit.kube.client import Object
+from numafit.kube.inventory import has_run_out
 from numafit.kube.leases import HEARTBEAT_SECONDS
 
 
@@ -25,8 +25,7 @@ class Heartbeats:
         duration = spec.get("leaseDurationSeconds", HEARTBEAT_SECONDS)
         self._nodes[uid] = node
         # An agent that died before we started must not pass for alive. If only its clock is wrong, it renews soon.
-        renewed = spec.get("renewTime")
-        if first_sight and renewed and time.time() - datetime.fromisoformat(renewed).timestamp() > duration:
+        if first_sight and has_run_out(lease):
             return
         was_alive = self.alive(node)
         self._alive[node] = time.monotonic() + duration, uid
