@@ -13,4 +13,6 @@ tiers:
 - plugins:
   - name: pci
 - plugins:
+  - name: fragmentation
+- plugins:
   - name: bestfit

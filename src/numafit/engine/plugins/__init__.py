@@ -3,6 +3,7 @@
 from numafit.engine.plugins.base import Arguments, Plugin
 from numafit.engine.plugins.bestfit import BestFit
 from numafit.engine.plugins.binpack import Binpack
+from numafit.engine.plugins.fragmentation import Fragmentation
 from numafit.engine.plugins.gang import Gang
 from numafit.engine.plugins.nodeorder import NodeOrder
 from numafit.engine.plugins.numa_aware import NumaAware
@@ -18,6 +19,7 @@ PLUGINS: dict[str, type[Plugin]] = {
     "binpack": Binpack,
     "numa-aware": NumaAware,
     "pci": Pci,
+    "fragmentation": Fragmentation,
     "bestfit": BestFit,
 }
 

@@ -1,0 +1,81 @@
+"""What free room is worth: the weighted number of pods of each kind that it could still take.
+
+Rooms and needs are arrays with a row for each resource: CPU, memory, then any others.
+"""
+
+import numpy as np
+
+from numafit.engine.index.arrays import Floats
+
+HEAVIEST = 2.0**34  # times the most slots of every kind, it is still a whole number that a float holds exactly
+_MOST_SLOTS = 4096  # where a request is tiny, or memory is unknown
+_TABLE_SIZE = 1 << 18
+_OTHER_LEVELS = 8
+
+
+def slots(needs: Floats, rooms: Floats) -> Floats:
+    """How many more pods fit, by kind and room."""
+    return _slots(_per_unit(needs), rooms)
+
+
+class Potential:
+    """Its weights are whole numbers, so a sum is the same in any order, for one room as among thousands."""
+
+    def __init__(self, needs: Floats, weights: Floats) -> None:
+        self._per_unit, self._weights = _per_unit(needs), weights
+
+    def worth(self, rooms: Floats) -> Floats:
+        return self._weights @ _slots(self._per_unit, rooms)
+
+    def loss(self, rooms: Floats, taken: Floats) -> Floats:
+        count = rooms.shape[1]
+        worth = self.worth(np.concatenate([rooms, np.maximum(rooms - taken, 0)], axis=1))
+        return worth[:count] - worth[count:]
+
+
+class TabulatedPotential(Potential):
+    """Keeps the worth of rooms on a grid, each worked out when first met. It trades a little accuracy for speed."""
+
+    def __init__(self, needs: Floats, weights: Floats, largest: Floats) -> None:
+        super().__init__(needs, weights)
+        # Steps are powers of two, of cores and of bytes, so that round requests fall on the grid.
+        steps = np.maximum(1, _power_of_two(largest / _OTHER_LEVELS))
+        levels = np.sqrt(_TABLE_SIZE / np.prod(largest[2:] // steps[2:] + 1))
+        steps[:2] = 1000 * _power_of_two(largest[0] / 1000 / levels), _power_of_two(largest[1] / levels)
+        self._steps, self._top = steps[:, None], (largest // steps)[:, None]
+        self._shape = tuple(int(top) + 1 for top in self._top[:, 0])
+        self._strides = np.cumprod([1.0, *self._shape[:0:-1]])[::-1].copy()
+        self._table = np.full(self._shape, -1.0).ravel()
+
+    def loss(self, rooms: Floats, taken: Floats) -> Floats:
+        levels = rooms / self._steps
+        np.minimum(np.floor(levels, out=levels), self._top, out=levels)
+        before = self._look_up(levels)
+        # In whole steps, so that a small pod does not merely seek the rooms where it crosses no line of the grid.
+        levels -= np.rint(taken / self._steps)
+        before -= self._look_up(np.maximum(levels, 0, out=levels))
+        return before
+
+    def _look_up(self, levels: Floats) -> Floats:
+        index = (self._strides @ levels).astype(np.intp)
+        worth = self._table.take(index)
+        if worth.min(initial=0) < 0:
+            new = np.unique(index[worth < 0])
+            self._table[new] = self.worth(np.array(np.unravel_index(new, self._shape), np.float64) * self._steps)
+            worth = self._table.take(index)
+        return worth
+
+
+def _per_unit(needs: Floats) -> Floats:
+    return np.divide(1, needs, out=np.full(needs.shape, np.inf), where=needs > 0)[:, :, None]
+
+
+def _slots(per_unit: Floats, rooms: Floats) -> Floats:
+    # Amounts are whole numbers, so the half absorbs the reciprocal's rounding.
+    fitting: Floats = (per_unit * (rooms + 0.5)[:, None, :]).min(axis=0, initial=_MOST_SLOTS)
+    return np.floor(fitting, out=fitting)
+
+
+def _power_of_two(least: Floats) -> Floats:
+    power: Floats = np.exp2(np.ceil(np.log2(least)))
+    return power
