@@ -1,0 +1,75 @@
+"""Machines and pods for sizes that come with no topology."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from msgspec import Struct
+
+from numafit.engine.fit import fit
+from numafit.engine.machine import Machine, machine_for
+from numafit.engine.outcome import Fit
+from numafit.engine.state import NodeState
+from numafit.formats.trace import Size
+from numafit.model.kubelet import KubeletSettings
+from numafit.model.request import Alignment, Bind, Container, Policy, Qos, Request
+from numafit.model.resources import CPU, MEMORY, amounts
+from numafit.model.topology import Cell, Device, Topology
+
+GPU = "nvidia.com/gpu"
+_TWO_CELLS_FROM = 32  # CPUs
+_MOST_SKEWED = 4  # GPUs
+
+
+class Setup(Struct, frozen=True, rename="camel"):
+    """What a list of nodes does not say."""
+
+    policy: Policy = Policy.SINGLE_NUMA_NODE  # of every kubelet and every pod
+    skewed: bool = False  # a node with few GPUs has them all on its first cell
+    pin: bool = False
+    static_memory: bool = False
+
+
+class Fleet:
+    def __init__(self, sizes: Sequence[Size], setup: Setup, thin: int = 1) -> None:
+        """With `thin`, one node in so many is kept, evenly over all sizes."""
+        self.setup = setup
+        self.sizes = sorted(sizes)[::thin]
+        self.total = Size(*(sum(getattr(size, name) for size in self.sizes) for name in Size.__struct_fields__))
+        self._kinds = {size: _machine(size, setup) for size in self.sizes}
+        self.machines = {f"node-{index:05}": self._kinds[size] for index, size in enumerate(self.sizes)}
+
+    def could_take(self, size: Size) -> bool:
+        """Whether some node takes such a pod when it is empty."""
+        request = request_for(size, self.setup.policy)
+        return any(
+            isinstance(fit(NodeState.empty(machine), request), Fit)
+            for node, machine in reversed(self._kinds.items())
+            if size.cpus <= node.cpus and size.memory_mib <= node.memory_mib and size.gpus <= node.gpus
+        )
+
+
+@cache
+def request_for(size: Size, policy: Policy | None) -> Request:
+    """A Guaranteed pod of one container. With no policy it has no annotations."""
+    cpu, memory, devices = size.cpus * 1000, size.memory_mib << 20, amounts({GPU: size.gpus})
+    container = Container("app", cpu=cpu, cpu_limit=cpu, memory=((MEMORY, memory),), devices=devices, guaranteed=True)
+    total = amounts({CPU: cpu, MEMORY: memory, GPU: size.gpus})
+    return Request((container,), Qos.GUARANTEED, total, Alignment(policy, Bind.CORES) if policy else Alignment())
+
+
+def _machine(size: Size, setup: Setup) -> Machine:
+    everything = (1 << size.cpus) - 1
+    lower = (1 << (size.cpus + 1) // 2) - 1
+    cpus = (lower, everything ^ lower) if size.cpus >= _TWO_CELLS_FROM else (everything,)
+    together = len(cpus) == 1 or (setup.skewed and size.gpus <= _MOST_SKEWED)
+    on_first = size.gpus if together else (size.gpus + 1) // 2
+    topology = Topology(
+        cells=tuple(Cell(id_, own, (size.memory_mib << 20) // len(cpus)) for id_, own in enumerate(cpus)),
+        cores=tuple(1 << cpu for cpu in range(size.cpus)),
+        sockets=cpus,
+        devices=tuple(Device(GPU, f"gpu{index}", (int(index >= on_first),)) for index in range(size.gpus)),
+    )
+    settings = KubeletSettings(
+        static_cpus=not setup.pin, static_memory=setup.static_memory, policy=setup.policy, max_pods=max(110, size.cpus)
+    )
+    return machine_for(topology, settings, False)
