@@ -1,7 +1,7 @@
 """numafit and the real kube-scheduler judge every node of many random cases.
 
 kube-scheduler tells its extender which nodes passed its own filters, and logs each plugin's scores. The extender
-passes on only the nodes of the pod's own case, so that all cases run at once. NUMAFIT_CASES sets how many.
+passes on only the nodes of the pod's own case, so that many cases run at once. NUMAFIT_CASES sets how many.
 """
 
 import json
@@ -25,7 +25,8 @@ from numafit.formats.storage import RESOURCES, read_namespace
 from tests.support.constraint_cases import RULES, RUNTIME_CLASS, Case
 from tests.support.controlplane import ControlPlane, wait_for
 
-CASES = int(os.environ.get("NUMAFIT_CASES", 8 * len(RULES)))
+BATCH = 8 * len(RULES)  # in one control plane, where every pod meets every node
+CASES = int(os.environ.get("NUMAFIT_CASES", BATCH))
 WEIGHTS = {"NodeAffinity": 2, "InterPodAffinity": 2, "TaintToleration": 3, "PodTopologySpread": 2, "ImageLocality": 1}
 SCORE_LINE = re.compile(r'"Plugin scored node for pod".* pod="(\w+)/pending" plugin="(\w+)" node="(\S+)" score=(\d+)')
 
@@ -109,9 +110,8 @@ def ask_kube_scheduler(plane, cases):
     return {case.name: feasible.get(case.name, set()) for case in cases}, scores
 
 
-@pytest.fixture(scope="module")
-def trial():
-    cases = [Case(seed) for seed in range(CASES)]
+def run_batch(seeds):
+    cases = [Case(seed) for seed in seeds]
     with ControlPlane() as plane:
         plane.api.create(RUNTIME_CLASS)
         with ThreadPoolExecutor(8) as pool:
@@ -120,6 +120,11 @@ def trial():
         listed = {kind: plane.api.get(path)["kind"] for (_, kind), path in RESOURCES.items()}
         feasible, scores = ask_kube_scheduler(plane, cases)
     return SimpleNamespace(cases=cases, objects=objects, listed=listed, feasible=feasible, scores=scores)
+
+
+@pytest.fixture(scope="module")
+def batches():
+    return [run_batch(range(first, min(first + BATCH, CASES))) for first in range(0, CASES, BATCH)]
 
 
 def numafit_accepts(objects, node):
@@ -138,33 +143,39 @@ def names_of(case):
     return [node["metadata"]["name"] for node in case.nodes]
 
 
-def test_a_node_is_feasible_exactly_when_kube_scheduler_finds_it_so(trial):
-    disagreements = {}
-    for case in trial.cases:
-        ours = {node for node in names_of(case) if numafit_accepts(trial.objects[case.name], node)}
-        if ours != (theirs := trial.feasible[case.name]):
+def judged_cases(batches):
+    """Each case with its stored objects and the nodes that kube-scheduler found feasible."""
+    return [(case, batch.objects[case.name], batch.feasible[case.name]) for batch in batches for case in batch.cases]
+
+
+def test_a_node_is_feasible_exactly_when_kube_scheduler_finds_it_so(batches):
+    disagreements, nodes, feasible = {}, 0, 0
+    for case, objects, theirs in judged_cases(batches):
+        ours = {node for node in names_of(case) if numafit_accepts(objects, node)}
+        if ours != theirs:
             disagreements[case.name] = case.rules, f"only ours: {ours - theirs}", f"only theirs: {theirs - ours}"
-    nodes, feasible = sum(len(case.nodes) for case in trial.cases), sum(map(len, trial.feasible.values()))
+        nodes, feasible = nodes + len(case.nodes), feasible + len(theirs)
     print(f"\n{CASES} cases, {nodes} nodes, {feasible} feasible; {len(disagreements)} cases disagree")
     assert disagreements == {}
 
 
-def test_the_api_server_lists_each_kind_at_our_path(trial):
-    assert trial.listed == {kind: f"{kind}List" for _, kind in RESOURCES}
+def test_the_api_server_lists_each_kind_at_our_path(batches):
+    assert batches[0].listed == {kind: f"{kind}List" for _, kind in RESOURCES}
 
 
-def test_every_rule_both_accepts_and_refuses_nodes(trial):
+def test_every_rule_both_accepts_and_refuses_nodes(batches):
     verdicts = {rule: Counter() for rule in RULES if rule != "preferences"}
-    for case in trial.cases:
+    for case, _, feasible in judged_cases(batches):
         if len(case.rules) == 1 and case.rules[0] in verdicts:
-            verdicts[case.rules[0]].update(node in trial.feasible[case.name] for node in names_of(case))
+            verdicts[case.rules[0]].update(node in feasible for node in names_of(case))
     print("", *(f"{rule}: {seen[True]} accepted, {seen[False]} refused" for rule, seen in verdicts.items()), sep="\n")
     assert [rule for rule, seen in verdicts.items() if min(seen[True], seen[False]) < 0.1 * seen.total()] == []
 
 
-def test_preferences_equal_kube_schedulers_scores(trial):
+def rankings(batch):
+    """Our scores and kube-scheduler's, by case and plugin, where the plugin tells feasible nodes apart."""
     by_kind = defaultdict(list)
-    for manifest in (manifest for objects in trial.objects.values() for manifest in objects):
+    for manifest in (manifest for objects in batch.objects.values() for manifest in objects):
         by_kind[manifest["kind"]].append(manifest)
     nodes, pods = [read_node(node) for node in by_kind["Node"]], [read_pod(pod) for pod in by_kind["Pod"]]
     placed = [(pod, pod.node) for pod in pods if pod.node and not pod.ended]
@@ -176,14 +187,22 @@ def test_preferences_equal_kube_schedulers_scores(trial):
         index.add_pod(pod, node)
 
     ours, theirs = {}, {}
-    for pod in (pod for pod in pods if not pod.node and len(trial.feasible[pod.namespace]) > 1):
-        feasible = np.array([node.name in trial.feasible[pod.namespace] for node in nodes])
+    for pod in (pod for pod in pods if not pod.node and len(batch.feasible[pod.namespace]) > 1):
+        feasible = np.array([node.name in batch.feasible[pod.namespace] for node in nodes])
         for name, scores in index.preferences(pod, feasible).items():
             ours[pod.namespace, name] = {nodes[i].name: scores[i] for i in np.flatnonzero(feasible)}
         for plugin, weight in WEIGHTS.items():
-            if len(set((scores := trial.scores[pod.namespace][plugin]).values())) > 1:
+            if len(set((scores := batch.scores[pod.namespace][plugin]).values())) > 1:
                 name = plugin.lower().removeprefix("inter")
                 theirs[pod.namespace, name] = {node: score / weight for node, score in scores.items()}
+    return ours, theirs
+
+
+def test_preferences_equal_kube_schedulers_scores(batches):
+    ours, theirs = {}, {}
+    for our_batch, their_batch in map(rankings, batches):
+        ours |= our_batch
+        theirs |= their_batch
     compared = Counter(name for _, name in theirs)
     print(f"\nrankings compared: {dict(compared)}")
     assert ours == theirs
