@@ -9,6 +9,7 @@ from numafit.model.cpuset import CpuSet, format_list, ids_of, lowest_id, mask_of
 from numafit.model.resources import MEMORY, describe_amount, format_bytes
 from numafit.model.topology import Cell, Topology
 from numafit.render.marks import Key, Mark, Owner, assign_marks, printable, short_list
+from numafit.render.text import counted
 
 _MOST_CELLS_IN_MATRIX = 16
 _PCI_KINDS = {"03": "GPU", "12": "accelerator", "0b40": "accelerator", "02": "NIC", "0c06": "NIC", "0108": "NVMe drive"}
@@ -82,7 +83,7 @@ def machine_view(
         view = CellView(f"Cell {cell.id}", facts, warning, _groups(topology, cell.cpus, marks))
         by_title.setdefault(_socket_title(topology, cell.cpus), []).append(view)
     if stray := topology.online & ~union(cell.cpus for cell in topology.cells):
-        facts = (_count(stray.bit_count(), "CPU"),)
+        facts = (counted(stray.bit_count(), "CPU"),)
         view = CellView("No cell", facts, "never pinned", _groups(topology, stray, marks))
         by_title.setdefault(_socket_title(topology, stray), []).append(view)
     return MachineView(
@@ -97,11 +98,11 @@ def machine_view(
 
 def _summary(topology: Topology) -> str:
     parts = [
-        _count(len(topology.sockets), "socket"),
-        _count(len(topology.cells), "cell"),
-        *([_count(len(topology.l3), "L3 group")] if topology.l3 else []),
-        _count(len(topology.cores), "core"),
-        _count(topology.online.bit_count(), "CPU"),
+        counted(len(topology.sockets), "socket"),
+        counted(len(topology.cells), "cell"),
+        *([counted(len(topology.l3), "L3 group")] if topology.l3 else []),
+        counted(len(topology.cores), "core"),
+        counted(topology.online.bit_count(), "CPU"),
     ]
     if memory := sum(cell.memory or 0 for cell in topology.cells):
         parts.append(describe_amount(MEMORY, memory))
@@ -120,7 +121,7 @@ def _socket_title(topology: Topology, cpus: CpuSet) -> str:
 
 
 def _facts(topology: Topology, cell: Cell, usage: Sequence[Usage]) -> tuple[str, ...]:
-    facts = [_count(cell.cpus.bit_count(), "CPU")] if cell.cpus else []
+    facts = [counted(cell.cpus.bit_count(), "CPU")] if cell.cpus else []
     if usage:
         return (*facts, *(_left(entry) for entry in usage if entry.total))
     if cell.memory:
@@ -134,7 +135,7 @@ def _facts(topology: Topology, cell: Cell, usage: Sequence[Usage]) -> tuple[str,
         if (kind := _PCI_KINDS.get(pci.class_id[:4]) or _PCI_KINDS.get(pci.class_id[:2]))
     )
     facts += [f"{count} {resource}" for resource, count in sorted(offered.items())]
-    facts += [_count(count, kind) for kind, count in sorted(fitted.items()) if not offered]
+    facts += [counted(count, kind) for kind, count in sorted(fitted.items()) if not offered]
     return tuple(facts)
 
 
@@ -164,7 +165,3 @@ def _distances(cells: Sequence[Cell]) -> tuple[tuple[str, ...], ...]:
         return ()
     rows = [(str(cell.id), *(str(dict(cell.distances).get(other.id, "?")) for other in cells)) for cell in cells]
     return (("cell", *(str(cell.id) for cell in cells)), *rows)
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

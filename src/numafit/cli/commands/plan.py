@@ -1,23 +1,81 @@
-import sys
+"""`numafit plan`"""
+
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from numafit.cli.output import Output, OutputOption, print_data
+from numafit.cli.inspecting import ConfigFile, Files, planned, show, warn
+from numafit.cli.output import OUTPUT, print_data, print_text
+from numafit.model.errors import InputError, shown
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    YAML = "yaml"
+    HTML = "html"
 
 
 def command(
-    files: Annotated[list[str], typer.Option("--filename", "-f", help="A file, a folder, or - for standard input.")],
-    config: Annotated[Path | None, typer.Option(help="A scheduler configuration in Volcano's format.")] = None,
-    output: OutputOption = Output.JSON,
+    files: Files,
+    workload: Annotated[
+        str | None, typer.Argument(metavar="[WORKLOAD]", help="For --how-many: NAME or KIND/NAME.")
+    ] = None,
+    config: ConfigFile = None,
+    output: Annotated[Format, OUTPUT] = Format.TEXT,
+    how_many: Annotated[
+        bool, typer.Option("--how-many", help="Say how many more copies of WORKLOAD fit, or of the only one.")
+    ] = False,
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="WORKLOAD's namespace.")] = None,
 ) -> None:
     """Place every pending pod in the files. It needs no cluster, and exits 1 if some pod does not fit."""
-    from numafit.planner.files import planner_from
+    if how_many:
+        raise typer.Exit(0 if _count(files, config, workload, namespace, output) else 1)
+    if workload:
+        raise InputError(f"{shown(workload)} stands alone; put -f before each file, or --how-many before a workload")
+    if namespace:
+        raise InputError("-n goes with --how-many: a plan covers every namespace; leave it out")
+    cluster, plan = planned(files, config)
+    if output is Format.TEXT:
+        from numafit.render.plan_text import draw_plan
 
-    planner = planner_from(files, config)
-    plan = planner.schedule()
-    for warning in planner.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
-    print_data(plan.to_dict(), output)
+        show(draw_plan(plan.pods, cluster.ledger))
+    elif output is Format.HTML:
+        from numafit.render.page import plan_page
+
+        print_text(plan_page(plan.pods, cluster.ledger))
+    else:
+        print_data(plan.to_dict(), output)
     raise typer.Exit(0 if plan.complete else 1)
+
+
+def _count(files: list[str], config: Path | None, name: str | None, namespace: str | None, output: Format) -> bool:
+    """Says whether the files' own pods fit."""
+    from numafit.formats.schema import at
+    from numafit.host.files import read_documents
+    from numafit.planner.copies import Workloads
+    from numafit.planner.files import planner_from
+    from numafit.planner.how_many import how_many
+    from numafit.render.plan_text import summary
+    from numafit.render.text import Prose
+
+    if output is Format.HTML:
+        raise InputError("--how-many has no page; use -o text, json or yaml")
+    planner, workloads = planner_from((), config), Workloads()
+    for where, manifest in read_documents(files):
+        at(where, planner.apply, manifest)
+        workloads.notice(manifest)
+    workload = workloads.find(name, namespace)
+    plan = planner.schedule()
+    warn(planner.warnings)
+    count = how_many(planner, workload)
+    if output is Format.TEXT:
+        show(Prose(summary(plan.pods)))
+        show(Prose(count.headline, "bold"))
+        if count.message:
+            show(Prose(count.message, label="What stops the next: "))
+    else:
+        print_data(plan.to_dict() | {"howMany": count}, output)
+    return plan.complete

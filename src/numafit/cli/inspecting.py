@@ -1,0 +1,70 @@
+"""What `plan`, `explain`, `nodes` and `snapshot` share: where a cluster comes from, and how the answer is printed."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from numafit.cli.output import console
+from numafit.model.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from numafit.admin.live import LiveCluster
+    from numafit.cycle.cluster import Cluster
+    from numafit.engine.config import Config
+    from numafit.planner import Plan
+
+_FILES = "A file, a folder, or - for standard input. It may be repeated."
+Files = Annotated[list[str], typer.Option("--filename", "-f", metavar="FILE", help=_FILES)]
+FilesOrLive = Annotated[
+    list[str] | None, typer.Option("--filename", "-f", metavar="FILE", help=f"{_FILES} Without it, the live cluster.")
+]
+ConfigFile = Annotated[Path | None, typer.Option("--config", help="A scheduler configuration in Volcano's format.")]
+
+
+def planned(files: list[str], config: Path | None) -> "tuple[Cluster, Plan]":
+    from numafit.planner.files import planner_from
+
+    planner = planner_from(files, config)
+    plan = planner.schedule()
+    warn(planner.warnings)
+    return planner.cluster, plan
+
+
+def live(kubeconfig: Path | None, context: str | None) -> "LiveCluster":
+    from numafit.admin.live import load_cluster
+
+    found = load_cluster(kubeconfig, context)
+    warn(found.warnings)
+    return found
+
+
+def configuration(path: Path | None) -> "Config":
+    from numafit.formats.config import default_config, parse_config
+    from numafit.host.files import read_file
+
+    config = parse_config(read_file(path), str(path)) if path else default_config()
+    warn(config.warnings)
+    return config
+
+
+def check_one_source(files: list[str] | None, kubeconfig: Path | None, context: str | None) -> None:
+    if files and (kubeconfig or context):
+        flag = "--kubeconfig" if kubeconfig else "--context"
+        raise InputError(f"-f reads files and {flag} a live cluster; give one, or pass a `numafit snapshot` with -f")
+
+
+def warn(warnings: Iterable[str]) -> None:
+    from numafit.render.marks import printable
+
+    for warning in warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+
+
+def show(picture: "RenderableType") -> None:
+    """A table that is wider than the terminal runs over, and loses nothing."""
+    console().print(picture, crop=False)

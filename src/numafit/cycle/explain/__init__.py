@@ -1,0 +1,1 @@
+"""Why a pod waits or stands where it does. Everything here leaves the ledger as it was."""

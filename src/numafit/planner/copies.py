@@ -1,0 +1,130 @@
+"""The workloads in the files, and further copies of one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from numafit.cycle.explain.moves import deployment_of
+from numafit.cycle.explain.pods import closest
+from numafit.formats.dialects import volcano
+from numafit.formats.objects import kind_of
+from numafit.formats.pod import DEFAULT_NAMESPACE, GROUP_LABEL
+from numafit.formats.schema import Document, Metadata, convert, texts
+from numafit.formats.workloads import EXPANDERS
+from numafit.model.errors import InputError, shown
+
+_POD, _VOLCANO_JOB = ("", "Pod"), ("batch.volcano.sh", "Job")
+_KINDS = {
+    "deploy": "deployment",
+    "sts": "statefulset",
+    "rs": "replicaset",
+    "po": "pod",
+    "vcjob": "job",
+    "pg": "podgroup",
+}
+
+_Key = tuple[str, str, str]  # namespace, kind, name
+
+
+class Workload(Struct):
+    """A copy is one more replica, or of a gang the whole gang."""
+
+    namespace: str
+    kind: str
+    name: str
+    manifests: list[Document]
+    stored: bool  # it came from a cluster, as in a snapshot
+    gang: bool
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+    def copy(self, number: int) -> Iterator[Document]:
+        suffix = f"-copy{number}"
+        for manifest in self.manifests if self.gang else self.manifests[:1]:
+            meta, spec = _metadata(manifest), dict(manifest.get("spec") or {})
+            named = {"name": (meta.name or meta.generate_name) + suffix, "namespace": self.namespace}
+            if kind_of(manifest) == _POD:
+                named |= _marks(meta, suffix)
+                spec.pop("nodeName", None)
+            elif "template" in spec:
+                spec["template"] = spec["template"] | {"metadata": _marks(_metadata(spec["template"]), suffix)}
+                if not self.gang:
+                    spec |= {"replicas": 1, "parallelism": 1, "completions": None, "suspend": False}
+            yield {"apiVersion": manifest.get("apiVersion"), "kind": manifest["kind"], "metadata": named, "spec": spec}
+
+
+class Workloads:
+    def __init__(self) -> None:
+        self._found: dict[_Key, Workload] = {}
+        self._aliases: dict[_Key, Workload] = {}  # the members of a gang, and pods that have an owner
+
+    def notice(self, manifest: Document) -> None:
+        """The planner must have accepted it."""
+        kind = kind_of(manifest)
+        if kind != _POD and kind not in EXPANDERS and kind[1] != "PodGroup":
+            return
+        meta = _metadata(manifest)
+        template = (manifest.get("spec") or {}).get("template")
+        group = meta.name if kind[1] == "PodGroup" else _group(_metadata(template) if template else meta)
+        own = meta.namespace or DEFAULT_NAMESPACE, kind[1], meta.name or meta.generate_name
+        controller = (kind == _POD and _controller(meta)) or own
+        key = (own[0], "PodGroup", group) if group else controller
+        gang = bool(group) or kind == _VOLCANO_JOB
+        workload = self._found.setdefault(key, Workload(*key, [], bool(meta.uid), gang))
+        # A workload's own manifest stands for its pods, and a later one for an earlier.
+        if kind in EXPANDERS:
+            kept = [each for each in workload.manifests if kind_of(each) != _POD]
+            workload.manifests = [
+                manifest,
+                *(each for each in kept if (kind_of(each), _metadata(each).name) != (kind, meta.name)),
+            ]
+            workload.stored = bool(meta.uid)
+        elif kind != _POD or not (workload.manifests and kind_of(workload.manifests[0]) in EXPANDERS):
+            workload.manifests.append(manifest)
+        self._aliases[own] = self._aliases[controller] = workload
+
+    def find(self, text: str | None, namespace: str | None) -> Workload:
+        """With no name, the one that was typed wins over those of a snapshot."""
+        known = {key: each for key, each in (self._found | self._aliases).items() if namespace in (None, key[0])}
+        if text:
+            prefix, _, name = text.rpartition("/")
+            kind = _KINDS.get(prefix.lower(), prefix.lower())
+            matches = [each for key, each in known.items() if key[2] == name and kind in ("", key[1].lower(), key[0])]
+        else:
+            name, matches = "", [each for each in known.values() if not each.stored] or list(known.values())
+        unique = {str(each): each for each in matches if any(m["kind"] != "PodGroup" for m in each.manifests)}
+        if len(unique) == 1:
+            return unique.popitem()[1]
+        if unique:
+            listed = ", ".join(list(unique)[:8]) + ", ..." * (len(unique) > 8)
+            raise InputError(f"--how-many could mean {listed}; name one, as NAME or KIND/NAME, and with -n if need be")
+        close = closest(name, {key[2] for key in known})
+        remedy = f"did you mean {' or '.join(close)}?" if close else "add a Pod, a Deployment or a Job with -f"
+        raise InputError(f"--how-many: the files have no workload{f' {shown(text)}' if text else ''}; {remedy}")
+
+
+def _metadata(manifest: Document) -> Metadata:
+    return convert(manifest.get("metadata") or {}, Metadata, "metadata")
+
+
+def _group(meta: Metadata) -> str:
+    return texts(meta.annotations).get(volcano.GROUP) or texts(meta.labels).get(GROUP_LABEL, "")
+
+
+def _marks(meta: Metadata, suffix: str) -> dict[str, Any]:
+    """A pod's labels and annotations, with the copy of its PodGroup in place of the group."""
+    group = {volcano.GROUP: _group(meta) + suffix} if _group(meta) else {}
+    return {"labels": meta.labels, "annotations": meta.annotations | group}
+
+
+def _controller(meta: Metadata) -> _Key | None:
+    owner = next((each for each in meta.owner_references if each.controller), None)
+    if owner is None:
+        return None
+    namespace, deployment = (
+        meta.namespace or DEFAULT_NAMESPACE,
+        deployment_of(f"{owner.kind}/{owner.name}", texts(meta.labels)),
+    )
+    return (namespace, "Deployment", deployment) if deployment else (namespace, owner.kind, owner.name)

@@ -1,0 +1,107 @@
+"""How many more copies of a workload fit without preempting, and what stops the next."""
+
+from collections import Counter
+from itertools import islice
+
+from msgspec import Struct, structs
+
+from numafit.cycle.cluster import Cluster
+from numafit.cycle.explain.verdicts import barred, by_rule
+from numafit.engine.entry import NodeEntry, insufficient
+from numafit.engine.fit import fit
+from numafit.engine.tally import Tally, message
+from numafit.model.pod import Pod
+from numafit.model.refusal import Reason, Refusal
+from numafit.model.resources import PODS
+from numafit.planner.copies import Workload
+from numafit.planner.planner import Planner
+
+MOST_PODS = 10_000  # that are placed one by one
+
+
+class Count(Struct, frozen=True, rename="camel"):
+    workload: str
+    copies: int
+    pods_per_copy: int
+    reason: Reason | None = None  # None if the counting stopped first
+    message: str = ""
+
+    @property
+    def headline(self) -> str:
+        what = f"{'copy' if self.copies == 1 else 'copies'} of {self.workload}"
+        each = f" ({self.pods_per_copy} pods each)" if self.pods_per_copy > 1 else ""
+        if self.reason is None:
+            return f"At least {self.copies} more {what}{each} fit; the count stops at {MOST_PODS} pods."
+        return f"{self.copies} more {what}{each} {'fits' if self.copies == 1 else 'fit'}."
+
+
+def how_many(planner: Planner, workload: Workload) -> Count:
+    """Call it after `planner.schedule()`. It fills the planner with copies."""
+    cluster = planner.cluster
+    cluster.set_config(structs.replace(cluster.config, rules=structs.replace(cluster.config.rules, preempt=False)))
+    for uid in list(cluster.backlog.pods):  # they found no node, and would be tried again with every batch
+        cluster.backlog.forget(uid)
+    batch = [_add_copy(planner, workload, 0)]
+    size, copies = len(batch[0]), 0
+    if not size:
+        return Count(str(workload), 0, 0, Reason.INVALID, "it has no pods; give it replicas")
+    if not workload.gang and _nodes_are_independent(cluster, pod := cluster.pods[batch[0][0]]):
+        return _node_by_node(cluster, pod, str(workload))
+    while True:
+        results = {planned.pod.uid: planned for planned in planner.schedule().pods}
+        for uids in batch:
+            if refused := next((results[uid] for uid in uids if not results[uid].node), None):
+                return Count(str(workload), copies, size, refused.reason, refused.message)
+            copies += 1
+        if (more := min(copies, MOST_PODS // size - copies)) <= 0:
+            return Count(str(workload), copies, size)
+        batch = [_add_copy(planner, workload, number) for number in range(copies, copies + more)]
+
+
+def _add_copy(planner: Planner, workload: Workload, number: int) -> list[str]:
+    """The UIDs of its pods."""
+    pending = planner.cluster.backlog.pods
+    before = len(pending)
+    for manifest in workload.copy(number):
+        planner.apply(manifest)
+    return list(islice(reversed(pending), len(pending) - before))[::-1]
+
+
+def _nodes_are_independent(cluster: Cluster, pod: Pod) -> bool:
+    """Whether a copy changes nothing for the next but the resources of its own node."""
+    rules = pod.constraints
+    bound_up = rules.depends_on_pods or rules.anti_affinity or rules.ports
+    return not (
+        bound_up or rules.claims or rules.disks or rules.inline_volumes or pod.problem or pod.queue in cluster.queues
+    )
+
+
+def _node_by_node(cluster: Cluster, pod: Pod, workload: str) -> Count:
+    """A fleet can take a million pods that ask for nothing, so each kind of node is filled once and by itself."""
+    twins, copies, answers = cluster.ledger.arrays.twin, 0, []
+    filled: dict[int, tuple[int, Refusal]] = {}
+    for entry, refusal in barred(cluster, pod):
+        if refusal is None:
+            if (twin := int(twins[entry.column])) not in filled:
+                filled[twin] = _fill(entry, pod)
+            count, refusal = filled[twin]
+            copies += count
+        answers.append((entry, refusal))
+    tallies = [Tally(group.refusal, len(group.entries), group.entries[0].name) for group in by_rule(answers)]
+    reason = tallies[0].refusal.reason if tallies else Reason.NO_NODES
+    return Count(workload, copies, 1, reason, message(tallies, len(answers)))
+
+
+def _fill(entry: NodeEntry, pod: Pod) -> tuple[int, Refusal]:
+    asked = Counter({PODS: 1}) + Counter(dict(pod.request.total))
+    allocatable = dict(entry.node.allocatable if entry.node else ())
+    free = {name: allocatable.get(name, 0) - entry.requested.get(name, 0) for name in asked}
+    most, state = max(0, min(free[name] // amount for name, amount in asked.items())), entry.state
+    for count in range(most):
+        if isinstance(outcome := fit(state, pod.request), Refusal):
+            return count, outcome
+        before, state = state, state and state.holding(outcome.placement)
+        if state == before:
+            break  # it takes nothing from the cells
+    short = next(name for name, amount in asked.items() if free[name] < (most + 1) * amount)
+    return most, insufficient(short, asked[short], free[short] - most * asked[short])

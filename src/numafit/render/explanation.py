@@ -1,0 +1,134 @@
+"""A pod's explanation, for people and as data."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from rich.console import Group, RenderableType
+
+from numafit.cycle.explain import waiting
+from numafit.cycle.explain.placed import Confirmation, Placed
+from numafit.cycle.explain.remedies import Change, Remedy
+from numafit.cycle.explain.waiting import Waiting
+from numafit.model.cpuset import format_list
+from numafit.model.pod import Pod
+from numafit.render.fleet import as_data, stocks_as_data
+from numafit.render.fleet_text import STOCK_HEADINGS, stock_rows
+from numafit.render.pods import asks, short_name
+from numafit.render.text import Columns, Prose, counted, joined, some_of
+
+_MOST_GROUPS = 12
+_MOST_MOVES = 8
+_TROUBLE = (Confirmation.DIFFERS, Confirmation.REFUSED)
+
+
+def draw_explanation(found: Placed | Waiting) -> RenderableType:
+    return Group(*(_placed(found) if isinstance(found, Placed) else _waiting(found)))
+
+
+def explanation_as_data(found: Placed | Waiting) -> dict[str, Any]:
+    head = {"namespace": found.pod.namespace, "name": found.pod.name}
+    if isinstance(found, Placed):
+        confirmation = {"state": str(found.confirmation), "text": found.confirmation_text}
+        rest = {
+            "ranking": msgspec.to_builtins(found.ranking),
+            "confirmation": confirmation,
+            "preempts": list(found.preempts),
+        }
+        return head | {"node": found.node} | as_data(found.placement) | rest
+    return head | {
+        "node": None,
+        "reason": found.setback and str(found.setback.reason),
+        "message": found.setback and found.setback.message,
+        "fitsOn": found.fits and found.fits.entry.name,
+        "judged": (found.judged or found.pod).name,
+        "refusals": [_group_as_data(group) for group in found.groups],
+        "nearestMiss": found.nearest and found.nearest.nodes[0],
+        "remedies": msgspec.to_builtins(list(found.remedies)),
+    }
+
+
+def _group_as_data(group: waiting.Group) -> dict[str, Any]:
+    nearest = {"name": group.nodes[0], **stocks_as_data(group.stock, group.cells)}
+    refusal = group.refusal
+    return {"reason": str(refusal.reason), "message": str(refusal), "nodes": list(group.nodes), "nearest": nearest}
+
+
+def _heading(pod: Pod, state: str, style: str) -> Iterator[RenderableType]:
+    yield Prose(f"{short_name(pod.key)} {state}", f"bold {style}")
+    yield Prose(asks(pod.request), label="It asks for: ")
+
+
+def _placed(found: Placed) -> Iterator[RenderableType]:
+    pod, placement = found.pod, found.placement
+    state = f"{'is' if pod.node else 'would be'} on {found.node}{_cells(placement.cells)}."
+    yield from _heading(pod, state, "green")
+    table = Columns(("CONTAINER", "CPUS", "MEMORY CELLS"), indent=2)
+    for each in (container for container in placement.containers if not container.init):
+        kind = "exclusive" if each.exclusive else "shared" if each.cpus else "shared pool"
+        table.add(each.name, f"{format_list(each.cpus)} {kind}".strip(), joined(each.mems) or "any")
+    yield from ("", table, "") if placement.containers else ("",)
+    if found.preempts:
+        yield Prose(some_of([short_name(key) for key in found.preempts], 8), "red", label="Preempts: ")
+    for warning in placement.warnings:
+        yield Prose(warning, "yellow", label="Warning: ")
+    if pod.node and (pod.placement is None or pod.placement.foreign):
+        yield Prose(f"numafit did not place it; its scheduler is {pod.scheduler}.")
+    when = "As of now, with the pod taken out" if pod.node else "With the pods ahead of it placed"
+    yield Prose(f"{when}, {found.ranking.text}.", label="Why there: ")
+    yield Prose(f"{found.confirmation_text}.", "red" if found.confirmation in _TROUBLE else "", label="Confirmed: ")
+
+
+def _waiting(found: Waiting) -> Iterator[RenderableType]:
+    pod = found.pod
+    yield from _heading(pod, "has no node.", "red")
+    if pod.nominated_node:
+        yield Prose(f"It has preempted pods on {pod.nominated_node}, and goes there once they have ended.")
+    if found.fits:
+        where = f"{found.fits.entry.name}{_cells(found.fits.fit.placement.cells)}"
+        yield Prose(
+            f"As of now it fits on {where}. Check that its scheduler, {pod.scheduler}, runs and sees that node."
+        )
+        if pod.waiting_message:
+            yield Prose(pod.waiting_message, label="Its scheduler last said: ")
+        return
+    if found.setback and not found.groups:
+        yield Prose(found.setback.message, label="Why: ")
+    if found.judged:
+        yield Prose(
+            f"Its gang {pod.group} starts whole, and with the members before it placed {found.judged.name} has no node."
+        )
+    for group in found.groups[:_MOST_GROUPS]:
+        yield from _refused(group)
+    if rest := sum(len(group.nodes) for group in found.groups[_MOST_GROUPS:]):
+        yield Prose(f"Other rules refuse {counted(rest, 'more node')}; -o json lists them all.")
+    if found.nearest:
+        yield from ("", Prose(f"{found.nearest.nodes[0]}: {found.nearest.refusal}", label="Nearest miss: "))
+    if found.remedies:
+        yield from ("", Prose("Any one of these would work:", "bold"))
+        yield from (part for remedy in found.remedies for part in _remedy(remedy))
+    elif found.groups:
+        yield from ("", Prose("No single change to the pod, and no move of other pods, was found that would work."))
+
+
+def _refused(group: waiting.Group) -> Iterator[RenderableType]:
+    yield ""
+    yield Prose(str(group.refusal), label=f"{counted(len(group.nodes), 'node')}: ")
+    yield Prose(some_of(group.nodes, 6), "cyan", indent=2)
+    if group.refusal.resource or group.refusal.needed:
+        table = Columns(("NODE", *STOCK_HEADINGS), indent=2)
+        for index, row in enumerate(stock_rows(group.stock, group.cells)):
+            table.add("" if index else group.nodes[0], *row)
+        yield table
+
+
+def _remedy(remedy: Remedy) -> Iterator[RenderableType]:
+    result = "that many fit" if remedy.change is Change.GANG else f"it then fits on {remedy.node}{_cells(remedy.cells)}"
+    yield Prose(f"{remedy.text}: {result}.", indent=2, label="- ")
+    for move in remedy.moves[:_MOST_MOVES]:
+        then = f"would fit on {move.to}" if move.to else "would then fit nowhere"
+        yield Prose(f"{short_name(move.pod)}, now on {move.node}, {then}.", "" if move.to else "yellow", indent=4)
+
+
+def _cells(cells: tuple[int, ...]) -> str:
+    return f", cell{'s' * (len(cells) > 1)} {joined(cells)}" if cells else ""

@@ -1,0 +1,100 @@
+"""A plan for people: who went where, the core maps, and who waits."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from rich.console import Group, RenderableType
+
+from numafit.engine.ledger import Ledger
+from numafit.model.placement import Placement
+from numafit.model.pod import Pod
+from numafit.render.fleet import node_view
+from numafit.render.pods import cpus_held, short_name
+from numafit.render.terminal import draw_machine
+from numafit.render.text import Columns, Prose, counted, joined, some_of
+
+_REPLICAS_IN_FULL, _REPLICAS_OF_MANY = 8, 3
+_MOST_MAPS = 4
+_MOST_REASONS = 50
+
+
+class Outcome(Protocol):
+    """One pod of a plan."""
+
+    @property
+    def pod(self) -> Pod: ...
+    @property
+    def node(self) -> str | None: ...
+    @property
+    def placement(self) -> Placement: ...
+    @property
+    def preempts(self) -> tuple[str, ...]: ...
+    @property
+    def message(self) -> str: ...
+
+
+def draw_plan(outcomes: Sequence[Outcome], ledger: Ledger) -> RenderableType:
+    placed = [each for each in outcomes if each.node]
+    waiting = [each for each in outcomes if not each.node]
+    sections = [*([_table(placed)] if placed else []), *_maps(placed, ledger), *_reasons(waiting)]
+    return Group(*(part for section in sections for part in (section, "")), Prose(summary(outcomes), "bold"))
+
+
+def summary(outcomes: Sequence[Outcome]) -> str:
+    if not outcomes:
+        return "No pod is pending."
+    nodes = [each.node for each in outcomes if each.node]
+    text = f"{len(nodes)} of {counted(len(outcomes), 'pod')} placed on {counted(len(set(nodes)), 'node')}"
+    preempted = sum(len(each.preempts) for each in outcomes)
+    return f"{text}, preempting {preempted}." if preempted else f"{text}."
+
+
+def _table(placed: Sequence[Outcome]) -> Columns:
+    workloads: dict[tuple[str, str], list[Outcome]] = {}
+    for each in placed:
+        workloads.setdefault((each.pod.namespace, each.pod.owner or each.pod.uid), []).append(each)
+    table = Columns(("POD", "NODE", "CELLS", "CPUS"))
+    for (_, owner), replicas in workloads.items():
+        shown = len(replicas) if len(replicas) <= _REPLICAS_IN_FULL else _REPLICAS_OF_MANY
+        for each in replicas[:shown]:
+            cells = joined(each.placement.cells) or "-"
+            table.add(short_name(each.pod.key), each.node or "", cells, cpus_held(each.placement))
+            _remarks(table, [each])
+        if rest := replicas[shown:]:
+            table.remark(f"and {len(rest)} more of {owner}, on {counted(len({each.node for each in rest}), 'node')}")
+            _remarks(table, rest)
+    return table
+
+
+def _remarks(table: Columns, outcomes: Sequence[Outcome]) -> None:
+    if victims := [short_name(key) for each in outcomes for key in each.preempts]:
+        table.remark(f"preempts {some_of(victims, 8)}", "red")
+    for warning in dict.fromkeys(warning for each in outcomes for warning in each.placement.warnings):
+        table.remark(f"warning: {warning}", "yellow")
+
+
+def _maps(placed: Sequence[Outcome], ledger: Ledger) -> Iterator[RenderableType]:
+    pinned = sorted({each.node for each in placed if each.node and any(c.cpus for c in each.placement.containers)})
+    for name in pinned[:_MOST_MAPS]:
+        if core_map := node_view(ledger.arrays, ledger.entries[name]).core_map():
+            yield draw_machine(core_map)
+    if rest := pinned[_MOST_MAPS:]:
+        yield Prose(f"Not drawn: {some_of(rest)}. See `numafit nodes NAME` with the same files, or -o html.", "dim")
+
+
+def by_reason(waiting: Sequence[Outcome]) -> dict[str, list[Pod]]:
+    reasons: dict[str, list[Pod]] = {}
+    for each in waiting:
+        reasons.setdefault(each.message, []).append(each.pod)
+    return reasons
+
+
+def _reasons(waiting: Sequence[Outcome]) -> Iterator[RenderableType]:
+    reasons = list(by_reason(waiting).items())
+    for message, pods in reasons[:_MOST_REASONS]:
+        names = some_of([short_name(pod.key) for pod in pods])
+        yield Group(Prose(names, "bold red", label="Waiting: "), Prose(message, indent=2))
+    if rest := sum(len(pods) for _, pods in reasons[_MOST_REASONS:]):
+        yield Prose(f"{rest} more wait for other reasons; -o json lists them all.")
+    if waiting:
+        yield Prose(f"For what would help, run `numafit explain {short_name(waiting[0].pod.key)}` with the same files.")

@@ -1,0 +1,33 @@
+"""The words for a pod: its name, what it asks for, and what it got."""
+
+from numafit.formats.pod import DEFAULT_NAMESPACE
+from numafit.model.cpuset import union
+from numafit.model.placement import Placement
+from numafit.model.request import Request
+from numafit.model.resources import CPU, MEMORY, describe_amount
+from numafit.render.marks import short_list
+
+
+def short_name(key: str) -> str:
+    return key.removeprefix(f"{DEFAULT_NAMESPACE}/")
+
+
+def asks(request: Request) -> str:
+    """Such as "4 CPUs, 8Gi, Guaranteed, policy restricted, bind cores"."""
+    units, alignment = {CPU: " CPUs", MEMORY: ""}, request.alignment
+    parts = [f"{describe_amount(name, amount)}{units.get(name, f' {name}')}" for name, amount in request.total]
+    parts = ["1 CPU" if part == "1 CPUs" else part for part in parts]
+    wishes = {"policy": alignment.policy, "bind": alignment.bind, "smt": alignment.smt}
+    parts += [request.qos, *(f"{key} {value}" for key, value in wishes.items() if value)]
+    return ", ".join([*parts, *["isolated CPUs"] * alignment.isolated])
+
+
+def cpus_held(placement: Placement) -> str:
+    """Such as "2-5 exclusive"."""
+    running = [container for container in placement.containers if not container.init]
+    parts = [
+        f"{short_list(cpus)} {word}"
+        for word, exclusive in (("exclusive", True), ("shared", False))
+        if (cpus := union(container.cpus for container in running if container.exclusive == exclusive))
+    ]
+    return ", ".join(parts) or ("exclusive" if any(container.exclusive for container in running) else "shared pool")
