@@ -150,6 +150,14 @@ def test_the_room_is_kept_while_victims_end():
     assert live.bound() == ["new"]
 
 
+def test_a_freed_host_port_is_kept_too():
+    live = Live(node(cpu=14), M, with_port(at(1, "a", 3)), at(1, "b", 4), at(9, "c", 6))
+    live.run()
+    live.run(with_port(at(5, "new", 7)))
+    live.end("a")
+    assert live.bound(with_port(at(1, "thief", 1))) == []
+
+
 def test_a_restarted_scheduler_waits_for_victims_that_are_already_going():
     live = Live(node(cpu=14), M, at(2, "a", 7), at(1, "b", 7))
     live.run()

@@ -1,6 +1,11 @@
+from functools import partial
+
 import pytest
 
 from tests.support.manifests import container, cpus_of, machine, node, plan, planner_with, pod, schedule
+
+# Without `fragmentation`, so that where a pod lands does not depend on the pods behind it.
+plan = partial(plan, config={"tiers": [{"plugins": [{"name": "numa-aware"}]}]})
 
 ONE = "single-numa-node"
 SMT = machine(threads=2, reservedSystemCPUs="0-1")

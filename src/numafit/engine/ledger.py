@@ -125,14 +125,14 @@ class Ledger:
         entry = self._editing(self._entry(node))
         entry.claims[pod.uid] = Resident(pod, placement)
         entry.charge(pod, 1)
-        self._set_claimed(pod.uid, entry)
+        self._count_claim(pod, entry, 1)
 
     def drop_claim(self, uid: str) -> Resident | None:
         if (entry := self.claimed.get(uid)) is None:
             return None
         claim = self._editing(entry).claims.pop(uid)
         entry.charge(claim.pod, -1)
-        self._set_claimed(uid, None)
+        self._count_claim(claim.pod, entry, -1)
         self._changed(entry)
         return claim
 
@@ -170,28 +170,30 @@ class Ledger:
         self._dirty.add(entry)
 
     def _count(self, pod: Pod, entry: NodeEntry, sign: int) -> None:
-        if sign > 0:
-            self.homes[pod.uid] = entry
-            self._constraints.add_pod(pod, entry.name)
-        else:
-            del self.homes[pod.uid]
-            self._constraints.remove_pod(pod, entry.name)
+        self._register(self.homes, pod, entry, sign)
         self.priorities[pod.priority or 0] += sign
         if pod.queue:
             self.queue_use[pod.queue].update({name: sign * amount for name, amount in ((PODS, 1), *pod.request.total)})
         if self._trials:
             self._undo.append(partial(self._count, pod, entry, -sign))
 
-    def _set_claimed(self, uid: str, entry: NodeEntry | None) -> None:
+    def _count_claim(self, pod: Pod, entry: NodeEntry, sign: int) -> None:
+        """A claim also keeps its host ports, volumes and anti-affinity."""
+        self._register(self.claimed, pod, entry, sign)
         if self._trials:
-            self._undo.append(partial(self._set_claimed, uid, self.claimed.get(uid)))
-        if entry:
-            self.claimed[uid] = entry
+            self._undo.append(partial(self._count_claim, pod, entry, -sign))
+
+    def _register(self, table: dict[str, NodeEntry], pod: Pod, entry: NodeEntry, sign: int) -> None:
+        if sign > 0:
+            table[pod.uid] = entry
+            self._constraints.add_pod(pod, entry.name)
         else:
-            del self.claimed[uid]
+            del table[pod.uid]
+            self._constraints.remove_pod(pod, entry.name)
 
     def _placed(self) -> Iterator[tuple[Pod, str]]:
-        return ((entry.residents[uid].pod, entry.name) for uid, entry in self.homes.items())
+        yield from ((entry.residents[uid].pod, entry.name) for uid, entry in self.homes.items())
+        yield from ((entry.claims[uid].pod, entry.name) for uid, entry in self.claimed.items())
 
     def _refresh_columns(self) -> None:
         if self._members_changed:

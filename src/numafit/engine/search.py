@@ -138,7 +138,7 @@ class Search:
 
     @cached_property
     def _sites(self) -> Sites:
-        columns = np.flatnonzero(self.feasible)
+        columns = self.feasible.nonzero()[0]
         if not len(columns):
             return Sites(self.question, columns, columns, np.zeros(0))
         return sites_on(self.question, columns if self.question.preferences else self.without_twins(columns))
@@ -153,7 +153,7 @@ class Search:
     def _most_promising(self, sites: Sites) -> tuple[int, int, float]:
         for level in self.config.levels:
             if len(sites) > 1 and (cost := level.cost(sites)) is not None:
-                keep = np.flatnonzero(cost == cost.min())
+                (keep,) = (cost == cost[cost.argmin()]).nonzero()
                 sites = sites if len(keep) == len(sites) else sites.only(keep)
         first = (sites.column * self.arrays.rows + sites.row).argmin()
         return int(sites.column[first]), int(sites.row[first]), float(sites.width[first])

@@ -48,53 +48,56 @@ def message(tallies: list[Tally], node_count: int) -> str:
 
 def _refusals(search: Search) -> Iterator[tuple[Refusal, int, int]]:
     """(refusal, how many nodes, the column of one of them)."""
-    arrays, request = search.arrays, search.pod.request
+    arrays = search.arrays
     left = np.ones(len(arrays.entries), np.bool_)
+    for refusal, nodes in search.barriers():
+        if count := np.count_nonzero(refused := left & nodes):
+            yield refusal, int(count), int(refused.argmax())
+            left &= ~nodes
+
+    # From here on twins fare alike, so one stands for all.
+    columns = search.without_twins(left.nonzero()[0])
+    counts = np.bincount(arrays.twin[left], minlength=arrays.twin_count).take(arrays.twin.take(columns))
+    for refusal, group, nearest in _groups(search, columns):
+        yield refusal, int(counts[group].sum()), int(columns[nearest])
+
+
+def _groups(search: Search, columns: Ints) -> Iterator[tuple[Refusal, Ints, int]]:
+    """(refusal, indexes into `columns`, the index of the nearest miss)."""
+    arrays, request = search.arrays, search.pod.request
+    profiles, left = arrays.profile.take(columns), np.ones(len(columns), np.bool_)
 
     def take(nodes: Bools) -> Ints:
-        columns = np.flatnonzero(left & nodes)
-        left[columns] = False
-        return columns
+        (group,) = (left & nodes).nonzero()
+        left[group] = False
+        return group
 
-    for refusal, nodes in search.barriers():
-        if len(columns := take(nodes)):
-            yield refusal, len(columns), columns[0]
     for number, profile in enumerate(arrays.profiles):
-        if (reason := ruled_out(profile, request)) and len(columns := take(arrays.profile == number)):
-            yield reason, len(columns), columns[0]
+        if (refusal := ruled_out(profile, request)) and len(group := take(profiles == number)):
+            yield refusal, group, group[0]
     for resource, amount in ((PODS, 1), *request.total):
-        free = arrays.grids[resource][0] if resource in arrays.allocatable else np.zeros(len(left))
-        if len(columns := take(free < amount)):
-            best = columns[free[columns].argmax()]
-            yield insufficient(resource, amount, int(free[best])), len(columns), best
+        free = arrays.grids[resource][0].take(columns) if resource in arrays.allocatable else np.zeros(len(columns))
+        if len(group := take(free < amount)):
+            nearest = group[free[group].argmax()]
+            yield insufficient(resource, amount, int(free[nearest])), group, nearest
+    by_twin = {arrays.twin[column]: refusal for column, refusal in search.refused.items()}
+    for index in take(np.isin(arrays.twin[columns], list(by_twin))) if by_twin else ():
+        yield by_twin[arrays.twin[columns[index]]], np.array([index]), index
 
-    twins = np.bincount(arrays.twin[left], minlength=arrays.twin_count)
-    for column, refusal in search.refused.items():
-        if left[column] and (count := int(twins[arrays.twin[column]])):
-            twins[arrays.twin[column]] = 0
-            yield refusal, count, column
-    left &= twins.take(arrays.twin) > 0
-    yield from _short_in_cells(search, np.flatnonzero(left))
-
-
-def _short_in_cells(search: Search, columns: Ints) -> Iterator[tuple[Refusal, int, int]]:
-    """The nodes that the grids ruled out, by the first grid that did. An exact fit of the best of them words it."""
-    arrays = search.arrays
-    if not len(columns):
-        return
-    plan = outlooks(search.pod.request, tuple(arrays.profiles))
+    # The rest were ruled out by a grid. An exact fit of the best of each kind words it.
+    plan = outlooks(request, tuple(arrays.profiles))
     cells = np.ones((arrays.rows - 1, len(columns)), np.bool_)
-    left = np.ones(len(columns), np.bool_)
-    for key, need in zip(plan.keys, plan.table.take(arrays.profile[columns], axis=1), strict=False):
+    for key, need in zip(plan.keys, plan.table.take(profiles, axis=1), strict=False):
+        if not left.any():
+            return
         rooms = np.where(cells, arrays.grid(key)[1:].take(columns, axis=1), -np.inf)
-        cells = (rooms >= need) & cells
-        short = left if key == plan.keys[-1] else left & ~cells.any(axis=0)
-        for profile in np.unique(arrays.profile[columns[short]]):
-            group = np.flatnonzero(short & (arrays.profile[columns] == profile))
-            best = int(columns[group[rooms[:, group].max(axis=0).argmax()]])
-            if isinstance(refusal := search.fit(best), Refusal):
-                yield refusal, len(group), best
-        left = left & ~short
+        cells &= rooms >= need
+        short, most = take(left if key == plan.keys[-1] else np.asarray(~cells.any(axis=0))), rooms.max(axis=0)
+        for number in set(profiles[short].tolist()):
+            group = short[profiles[short] == number]
+            nearest = group[most[group].argmax()]
+            if isinstance(outcome := search.fit(int(columns[nearest])), Refusal):
+                yield outcome, group, nearest
 
 
 def _cells(search: Search, refusal: Refusal, column: int) -> str:

@@ -42,12 +42,13 @@ class Sites:
 
     def free(self, resource: str) -> Floats:
         """What the site has free before the pod comes. CPU is in millicores."""
-        free = self.question.arrays.grid(resource).take(self._flat)
+        free: Floats = self.question.arrays.grid(resource).take(self._flat)
         np.maximum(free, 0, out=free)
         return free
 
     def node_free(self, resource: str) -> Floats:
-        return self.question.arrays.grid(resource)[0].take(self.column)
+        free: Floats = self.question.arrays.grid(resource)[0].take(self.column)
+        return free
 
     def node_use(self, resource: str, amount: float) -> Floats:
         """The share of the node's allocatable that is requested once `amount` is added; 0 where it has none."""
