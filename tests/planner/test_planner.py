@@ -81,6 +81,12 @@ def test_pods_of(manifests, names):
     assert all(entry["node"] for entry in entries.values())
 
 
+def test_a_workload_can_ask_volcano_to_make_it_a_gang():
+    manifest = workload("Deployment", cpu=5, replicas=3)
+    manifest["metadata"]["annotations"] = {"scheduling.volcano.sh/group-min-member": "3"}
+    assert [entry["reason"] for entry in plan(machine(), manifest).values()] == ["gang"] * 3
+
+
 def test_workloads_with_one_name_lose_no_pod():
     planner = planner_with(machine(), workload("Deployment"), workload("Job", api="batch/v1"))
     assert [entry["name"] for entry in planner.schedule().to_dict()["pods"]] == ["web-0", "web-0"]
@@ -170,6 +176,7 @@ BAD = {
         machine(spec={"socket": []}),
         "NodeTopology node: spec: unknown field 'socket'; did you mean sockets",
     ),
+    "a reserved CPU that is not there": (machine(reservedSystemCPUs="0,99"), "names CPUs 99, but the machine has 0-15"),
     "a kubelet key": (machine(cpuManagerPolciy="static"), "did you mean cpuManagerPolicy"),
     "a kubelet value": (machine(cpuManagerPolicy="Static"), "did you mean static"),
     "a CPU in two cells": (

@@ -17,7 +17,7 @@ Shape: TypeAlias = "dict[str, Shape] | Callable[[Any], Any] | None"
 _ANNOTATIONS = frozenset(
     (
         *(native.POLICY, native.BIND, native.SMT, native.ISOLATED, PLACEMENT),
-        *(volcano.POLICY, volcano.GROUP, volcano.TASK, volcano.TASK_PRIORITY, volcano.QUEUE, volcano.PREEMPTABLE),
+        *(volcano.POLICY, volcano.GROUP, volcano.TASK, volcano.QUEUE, volcano.PREEMPTABLE),
         *(ack.SCHEDULER, ack.CPU_POLICY, ack.TOPOLOGY_SPEC, ack.RESULT),
         *(koordinator.RESOURCE_SPEC, koordinator.TOPOLOGY_SPEC, koordinator.RESULT),
         *(koordinator_nrt.CPU_TOPOLOGY, koordinator_nrt.CPU_MANAGER, koordinator_nrt.POD_CPUS),

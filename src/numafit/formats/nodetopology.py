@@ -70,6 +70,12 @@ def read_nodetopology(document: Document) -> NodeReport:
     found = convert(document, _NodeTopology)
     status, agent = found.status, found.status.agent
     topology, kubelet = _read_spec(msgspec.json.encode(found.spec, enc_hook=str))
+    # An agent reports a machine whose reserved CPU went offline; a person has made a mistake.
+    if agent is None and (missing := kubelet.reserved_cpus & ~topology.online):
+        raise InputError(
+            f"spec.kubelet.reservedSystemCPUs: names CPUs {format_list(missing)}, but the machine has "
+            f"{format_list(topology.online)}; reserve only CPUs that are online"
+        )
     return NodeReport(
         name=found.metadata.name,
         topology=topology,
@@ -123,9 +129,4 @@ def _read_spec(encoded: bytes) -> tuple[Topology, KubeletSettings]:
     spec = convert(msgspec.json.decode(encoded), Spec, "spec")
     topology = read_topology(spec)
     kubelet = read_kubelet(spec.kubelet, sum(cell.memory or 0 for cell in topology.cells))
-    if (missing := kubelet.reserved_cpus & ~topology.online) and missing == kubelet.reserved_cpus:
-        raise InputError(
-            f"spec.kubelet.reservedSystemCPUs: names CPUs {format_list(missing)}, but the machine has "
-            f"{format_list(topology.online)}; reserve CPUs that are online"
-        )
     return topology, kubelet

@@ -1,6 +1,6 @@
 """The pods that a workload's controller would create."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
@@ -75,14 +75,15 @@ class _VolcanoJob(Struct):
 def _replicated(document: Document) -> Iterator[Manifest]:
     found = convert(document, _Workload)
     _check_replicas(found.spec.replicas, "spec.replicas")
+    gang = yield from _own_group(found)
     for index in range(found.spec.replicas):
-        yield _pod(found, f"{found.metadata.name}-{index}", found.spec.template)
+        yield _pod(found, f"{found.metadata.name}-{index}", found.spec.template, annotations=gang)
 
 
 def _stateful(document: Document) -> Iterator[Manifest]:
     found = convert(document, _Workload)
     _check_replicas(found.spec.replicas, "spec.replicas")
-    template = found.spec.template
+    template, gang = found.spec.template, (yield from _own_group(found))
     for index in range(found.spec.replicas):
         name = f"{found.metadata.name}-{index}"
         volumes = [
@@ -94,7 +95,7 @@ def _stateful(document: Document) -> Iterator[Manifest]:
         for claim in found.spec.volume_claim_templates:
             meta = {"name": f"{claim.metadata.name}-{name}", "namespace": found.metadata.namespace}
             yield {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": meta, "spec": claim.spec}
-        yield _pod(found, name, template, labels=labels, spec={"volumes": listed + volumes} if volumes else {})
+        yield _pod(found, name, template, labels, gang, {"volumes": listed + volumes} if volumes else {})
 
 
 def _job(document: Document) -> Iterator[Manifest]:
@@ -104,8 +105,24 @@ def _job(document: Document) -> Iterator[Manifest]:
     count = 0 if spec.suspend or found.status.completion_time else min(spec.parallelism, left)
     _check_replicas(count, "spec.parallelism")
     labels = dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), found.metadata.name)
+    gang = yield from _own_group(found)
     for index in range(count):
-        yield _pod(found, f"{found.metadata.name}-{index}", spec.template, labels=labels)
+        yield _pod(found, f"{found.metadata.name}-{index}", spec.template, labels, gang)
+
+
+def _own_group(workload: _Workload) -> Generator[Manifest, None, Document]:
+    """The PodGroup that Volcano's controller makes for a workload that asks for one. Returns the pods' annotations."""
+    meta = workload.metadata
+    if (min_member := meta.annotations.get(volcano.MIN_MEMBER)) is None:
+        return {}
+    name = f"{meta.name}-{workload.kind.lower()}"
+    yield _group(name, meta.namespace, minMember=min_member, queue=meta.annotations.get(volcano.QUEUE))
+    return {volcano.GROUP: name}
+
+
+def _group(name: str, namespace: str, **spec: object) -> Manifest:
+    metadata = {"name": name, "namespace": namespace}
+    return {"apiVersion": GroupApi.VOLCANO.value, "kind": "PodGroup", "metadata": metadata, "spec": spec}
 
 
 def _volcano_job(document: Document) -> Iterator[Manifest]:
@@ -121,18 +138,15 @@ def _volcano_job(document: Document) -> Iterator[Manifest]:
     minimums = {
         name: task.replicas if task.min_available is None else task.min_available for name, task in tasks.items()
     }
-    yield {
-        "apiVersion": GroupApi.VOLCANO.value,
-        "kind": "PodGroup",
-        "metadata": {"name": meta.name, "namespace": meta.namespace},
-        "spec": {
-            "minMember": job.min_available or sum(minimums.values()),
-            "minTaskMember": minimums,
-            "queue": job.queue,
-            "priorityClassName": job.priority_class_name,
-            "networkTopology": job.network_topology,
-        },
-    }
+    yield _group(
+        meta.name,
+        meta.namespace,
+        minMember=job.min_available or sum(minimums.values()),
+        minTaskMember=minimums,
+        queue=job.queue,
+        priorityClassName=job.priority_class_name,
+        networkTopology=job.network_topology,
+    )
     for name, task in tasks.items():
         labels = {volcano.TASK: name, "volcano.sh/job-name": meta.name, "volcano.sh/queue-name": job.queue}
         annotations = {volcano.GROUP: meta.name, volcano.TASK: name}

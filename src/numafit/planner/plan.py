@@ -17,6 +17,7 @@ class PlannedPod(Struct, frozen=True):
     preempts: tuple[str, ...] = ()
     reason: Reason | None = None
     message: str = ""
+    turn: int = 0  # grows in the order of decision
 
     def to_dict(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"namespace": self.pod.namespace, "name": self.pod.name, "node": self.node}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import count
 
 from msgspec import structs
 
@@ -84,9 +85,10 @@ class Planner:
         self._claims.create()
         results = {uid: PlannedPod(cluster.pods[uid]) for uid in cluster.backlog.pods}
         cluster.backlog.retry(results)
+        turns = count(1)
         while self._cycle.next_due < math.inf:
             for decision in self._cycle.step(now=0, limit=1024):
-                _record(results, decision)
+                _record(results, decision, next(turns))
         homes = cluster.ledger.homes
         return Plan(
             tuple(
@@ -153,20 +155,20 @@ class Planner:
                 del self._uids[pod.key]
 
 
-def _record(results: dict[str, PlannedPod], decision: Decision) -> None:
-    planned = results[decision.pod.uid]
+def _record(results: dict[str, PlannedPod], decision: Decision, turn: int) -> None:
+    pod, planned = decision.pod, results[decision.pod.uid]
     if isinstance(decision, Bind):
-        results[decision.pod.uid] = PlannedPod(decision.pod, decision.node, decision.placement, planned.preempts)
+        results[pod.uid] = PlannedPod(pod, decision.node, decision.placement, planned.preempts, turn=turn)
     elif isinstance(decision, Wait):
-        results[decision.pod.uid] = PlannedPod(decision.pod, reason=decision.reason, message=decision.message)
+        results[pod.uid] = PlannedPod(pod, reason=decision.reason, message=decision.message, turn=turn)
     elif isinstance(decision, Preempt):
         # A victim that this very plan placed never ran, so it is only left without a node.
         evicted = tuple(victim.key for victim in decision.victims if victim.uid not in results)
-        results[decision.pod.uid] = structs.replace(planned, preempts=evicted)
+        results[pod.uid] = structs.replace(planned, preempts=evicted)
         for victim in decision.victims:
             if victim.uid in results:
-                message = f"its room goes to {decision.pod.key}, which has a higher priority"
-                results[victim.uid] = PlannedPod(victim, reason=Reason.PREEMPTING, message=message)
+                message = f"its room goes to {pod.key}, which has a higher priority"
+                results[victim.uid] = PlannedPod(victim, reason=Reason.PREEMPTING, message=message, turn=turn)
 
 
 def _items(manifest: Document) -> list[tuple[Document, Kind]]:

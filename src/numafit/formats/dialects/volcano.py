@@ -7,7 +7,7 @@ from numafit.formats.dialects.wishes import POLICIES, Wishes, choose
 POLICY = "volcano.sh/numa-topology-policy"
 GROUP = "scheduling.k8s.io/group-name"
 TASK = "volcano.sh/task-spec"
-TASK_PRIORITY = "volcano.sh/task-priority"
+MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 QUEUE = "scheduling.volcano.sh/queue-name"
 PREEMPTABLE = "volcano.sh/preemptable"
 
