@@ -194,9 +194,15 @@ def _require(case, pod, kind):
 
 
 def pod_affinity(case):
-    for _ in case.times(0, 6):
+    for _ in case.times(1, 6):
         case.placed()
-    _require(case, case.pending, "podAffinity")
+    if case.chance(0.35):  # the first of its group, which matches only itself
+        group = {"group": case.name}
+        case.pending["metadata"]["labels"] |= group
+        term = _pod_term(case) | {"labelSelector": {"matchLabels": group}}
+        _extend(case.pending, "spec", "affinity", "podAffinity", REQUIRED, items=[term])
+    else:
+        _require(case, case.pending, "podAffinity")
 
 
 def pod_anti_affinity(case):
@@ -210,19 +216,29 @@ def placed_anti_affinity(case):
         _require(case, case.placed(), "podAntiAffinity")
 
 
-def _spread(case, action):
-    for _ in case.times(3, 9):
+def _spread(case, action, empty=None):
+    """Most nodes get replicas, since the smallest domain matters only once no domain is empty."""
+    own = case.pending["metadata"]["labels"]["app"]
+    for node in (node for node in case.nodes if node is not empty):
+        for _ in range(case.pick(1, 1, 2)):
+            case.placed(node["metadata"]["name"], case.name, may_end=False)["metadata"]["labels"]["app"] = own
+    for _ in case.times(1, 3):
+        leaving = case.placed(namespace=case.name, may_end=False)
+        leaving["metadata"]["labels"]["app"] = own
+        case.deleted.append(leaving)
+    for _ in case.times(0, 2):
         case.placed()
-    for key in case.some(("host", "zone", "rack"), 1):
-        constraint = _selector(case) | {
+    for key in case.some(("host", "zone", "rack"), 1) if empty is None else ["host"]:
+        selector = _selector(case) if case.chance(0.35) else {"labelSelector": {"matchLabels": {"app": own}}}
+        constraint = selector | {
             "topologyKey": case.key(key) if key != "host" or action == "DoNotSchedule" else "kubernetes.io/hostname",
             "maxSkew": case.pick(1, 1, 2),
             "whenUnsatisfiable": action,
         }
-        for policy in case.some(("nodeAffinityPolicy", "nodeTaintsPolicy")):
-            constraint[policy] = case.pick("Honor", "Ignore")
+        for policy in case.some(("nodeAffinityPolicy", "nodeTaintsPolicy"), 1):
+            constraint[policy] = case.pick("Honor", "Honor", "Ignore")
         if action == "DoNotSchedule" and case.chance(0.3):
-            constraint["minDomains"] = case.pick(2, 3, 4)
+            constraint["minDomains"] = case.pick(2, 3, 4, 7)
         _extend(case.pending, "spec", "topologySpreadConstraints", items=[constraint])
 
 
@@ -232,9 +248,9 @@ def spread(case):
 
 def spread_policies(case):
     """Spread where the pod cannot use every node, which is when the inclusion policies matter."""
-    if "spread" not in case.rules:
-        spread(case)
     shunned = case.pick(*case.nodes)
+    if "spread" not in case.rules:
+        _spread(case, "DoNotSchedule", empty=shunned)
     if case.chance(0.5):
         _extend(shunned, "spec", "taints", items=[{"key": "shunned", "effect": "NoSchedule"}])
     else:
