@@ -1,5 +1,5 @@
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 from hypothesis import given
@@ -141,6 +141,35 @@ async def test_gives_way_to_another_plugin_instead_of_failing_the_container(rig,
     container = field(1, id_of("web")) + field(11, field(3, field(2, field(6, "8-9"))))
     assert await do(runtime.call, "CreateContainer", field(1, field(3, "uid")) + field(2, container)) == b""
     assert "another program" in (await rig.step()).agent.halted
+
+
+WHILE_HALTED = {
+    "single-numa-node": ({"numafit.io/policy": "single-numa-node"}, True),
+    "restricted, in Volcano's words": ({"volcano.sh/numa-topology-policy": "restricted"}, True),
+    "best-effort": ({"numafit.io/policy": "best-effort"}, False),
+    "a binding alone": ({"cpuset-scheduler": "true"}, False),
+    "a policy that was edited into nonsense": ({"numafit.io/policy": "tight"}, False),
+}
+
+
+@pytest.mark.parametrize(("wishes", "refused"), WHILE_HALTED.values(), ids=list(WHILE_HALTED))
+async def test_a_halted_agent_refuses_only_a_strict_pods_placed_container(rig, runtime, wishes, refused):
+    await rig.connect(runtime)
+    rig.controller.enforcer.give_way("another program keeps changing a cpuset")
+    with pytest.raises(Refused, match="stopped pinning: another program") if refused else nullcontext():
+        await do(runtime.run, "db", 2, placed("2-3") | wishes)
+    await do(runtime.run, "db", container="helper")
+    assert "cpus" not in runtime.held["db", "helper"]
+    assert rig.count("refusals_total") == refused
+
+
+async def test_a_release_lets_a_strict_pod_start_on_a_halted_node(rig, runtime):
+    await rig.connect(runtime)
+    enforcer = rig.controller.enforcer
+    enforcer.give_way("another program keeps changing a cpuset")
+    enforcer.configure(enforcer.machine, released=True)
+    await do(runtime.run, "db", 2, placed("2-3") | {"numafit.io/policy": "single-numa-node"})
+    assert runtime.held["db", "app"] == {"shares": 2048, "quota": 200_000}
 
 
 async def test_an_unknown_method_is_unimplemented(rig, runtime):

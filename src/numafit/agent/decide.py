@@ -53,6 +53,7 @@ class Claim(Struct, frozen=True):
     unreadable: str = ""  # why its annotation cannot be read
     requests: Mapping[str, int] = {}  # millicores by container
     complete: bool = False  # `requests` has every container: it is the API server's view, not the runtime's
+    strict: bool = False  # it would rather not run than run unpinned
 
     @property
     def bound(self) -> list[ContainerPlacement]:

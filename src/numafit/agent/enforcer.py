@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from msgspec import structs
 
-from numafit.agent.decide import Allotment, Machine, allot
+from numafit.agent.decide import Allotment, Claim, Machine, allot
 from numafit.agent.metrics import Metrics
 from numafit.agent.state import Record, State, Store
 from numafit.agent.tenants import Tenant, merge, tenant_from_api
@@ -89,6 +89,17 @@ class Enforcer:
             del self.state.tenants[uid]
         if gone:
             self.rethink()
+
+    def refusal(self, claim: Claim, container: str) -> str:
+        """Why a new container must not start, if it must not."""
+        if not (claim.unreadable or any(entry.name == container for entry in claim.bound)):
+            return ""
+        conflict = self.allotment.refused.get(claim.uid)
+        if self.enforcing:
+            return conflict.message if conflict else ""
+        if self.contested and claim.strict and (conflict or claim.uid in self.allotment.settings):
+            return f"its policy is strict, and the agent has stopped pinning: {self.contested}"
+        return ""
 
     def wanted(self, uid: str, key: str) -> Setting:
         """What the placements ask of a cgroup. `key` is a container's id, or the pod's UID for its own cgroup."""

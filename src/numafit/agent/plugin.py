@@ -82,12 +82,11 @@ class RuntimePlugin:
         if container.setting.cpus and enforcer.wanted(claim.uid, container.id).cpus:
             # The runtime fails a container whose cpuset two plugins set.
             enforcer.give_way(f"another program gave pod {claim.key} a cpuset as it started")
-        conflict = enforcer.allotment.refused.get(claim.uid) if enforcer.enforcing else None
-        if conflict and (claim.unreadable or any(entry.name == container.name for entry in claim.bound)):
+        if cause := enforcer.refusal(claim, container.name):
             self.forget(container.id)
             enforcer.metrics.refusals.inc()
-            log.warning("refused a container", extra={"pod": claim.key, "cause": conflict.message})
-            raise NumafitError(conflict.message)
+            log.warning("refused a container", extra={"pod": claim.key, "cause": cause})
+            raise NumafitError(cause)
         return self._updates(starting=container.id)
 
     def resize(self, container: RuntimeContainer) -> Updates:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec import Struct, structs
 
 from numafit.agent.decide import Claim
-from numafit.formats.dialects import read_foreign_placement
+from numafit.formats.dialects import read_alignment, read_foreign_placement
 from numafit.formats.placement import ANNOTATION, read_placement
 from numafit.formats.pod import read_pod
 from numafit.formats.schema import Document
@@ -85,8 +85,16 @@ def merge(known: Tenant | None, told: Tenant) -> Tenant:
 def _claim(uid: str, key: str, annotations: Mapping[str, str], node: str, request: Request) -> Claim:
     requests = {container.name: container.cpu for container in request.containers if container.role is not Role.INIT}
     text = annotations.get(ANNOTATION)
+    claim = Claim(uid, key, requests=requests, strict=bool(text) and _strict(annotations, request.qos))
     try:
         placement = read_placement(text, uid, node) if text else read_foreign_placement(annotations, request)
     except InputError as error:  # another system's bad annotation is not ours to refuse
-        return Claim(uid, key, unreadable=str(error)[:_LONGEST_MESSAGE] if text else "", requests=requests)
-    return Claim(uid, key, placement or Placement(), requests=requests)
+        return structs.replace(claim, unreadable=str(error)[:_LONGEST_MESSAGE] if text else "")
+    return structs.replace(claim, placement=placement or Placement())
+
+
+def _strict(annotations: Mapping[str, str], qos: Qos) -> bool:
+    try:
+        return read_alignment(annotations, {}, qos)[0].strict
+    except InputError:  # edited since it was bound
+        return False
