@@ -82,18 +82,15 @@ def given_twice(pods):
     return clashes
 
 
-class Replica:
-    """One `numafit scheduler` process."""
+class Probes:
+    """The probes and metrics of a program that listens on `address`."""
 
-    def __init__(self, plane, *flags, kubeconfig=None):
-        self.port = free_port()
-        listen = f"--listen=127.0.0.1:{self.port}"
-        self.process = plane.start_numafit("scheduler", listen, *flags, kubeconfig=kubeconfig)
+    def __init__(self, address):
+        self.address = address
 
     def fetch(self, path):
-        self.process.check_running()
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://127.0.0.1:{self.port}{path}", timeout=30) as response:
+        with opener.open(f"http://{self.address}{path}", timeout=30) as response:
             return response.read().decode()
 
     def ready(self):
@@ -106,6 +103,19 @@ class Replica:
         """The sum of the samples that have these labels."""
         samples = (each for family in text_string_to_metric_families(self.fetch("/metrics")) for each in family.samples)
         return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
+
+
+class Replica(Probes):
+    """One `numafit scheduler` process."""
+
+    def __init__(self, plane, *flags, kubeconfig=None):
+        self.port = free_port()
+        super().__init__(f"127.0.0.1:{self.port}")
+        self.process = plane.start_numafit("scheduler", f"--listen={self.address}", *flags, kubeconfig=kubeconfig)
+
+    def fetch(self, path):
+        self.process.check_running()
+        return super().fetch(path)
 
     def errors(self):
         return [line for line in self.process.log.splitlines() if '"level":"error"' in line or line[:1] != "{"]
