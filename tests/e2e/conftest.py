@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support.guest import Guest
+from tests.support.guest import Guest, unmet_needs
 from tests.support.site import MACHINES, PIN_KUBELET, Site
 
 DEFAULT = "v2-nri"
@@ -22,6 +22,8 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def boot():
     """`boot(name)` gives the running Guest of that machine, and shuts any other down."""
+    if needs := unmet_needs():
+        pytest.exit(f"the emulated guest cannot run here: {'; '.join(needs)}", returncode=2)
     running = {}
 
     def boot(name):

@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -20,6 +21,15 @@ TESTBED = ROOT / "tools" / "testbed" / "testbed"
 STATE = Path(os.environ.get("NUMAFIT_E2E_DIR", ROOT / ".cache")).resolve()
 API_SERVER, GUEST_ADDRESS = "https://10.213.0.1", "10.213.0.2"
 SUITE_FOR_CGROUP = {"v2": "trixie", "v1": "bookworm"}
+PACKAGE_OF_TOOL = {
+    "qemu-system-x86_64": "qemu-system-x86",
+    "mmdebstrap": "mmdebstrap",
+    "mkfs.ext4": "e2fsprogs",
+    "ip": "iproute2",
+    "ssh": "openssh-client",
+    "openssl": "openssl",
+    "systemctl": "systemd",
+}
 SERVICE = """[Unit]
 After=testbed.service
 [Service]
@@ -30,6 +40,14 @@ RestartSec=5
 [Install]
 WantedBy=multi-user.target
 """
+
+
+def unmet_needs():
+    """What the user must do before a guest can run here."""
+    needs = [] if os.geteuid() == 0 else ["run as root, which a chroot and a network namespace need"]
+    if packages := [package for tool, package in PACKAGE_OF_TOOL.items() if not shutil.which(tool)]:
+        needs.append(f"apt-get install {' '.join(packages)}")
+    return needs
 
 
 def _enter(namespace):
