@@ -42,6 +42,7 @@ agent:
 webhook:
   enabled: false  # send annotated pods that name no scheduler to numafit
   namespaceSelector: {}  # kube-system and numafit's own namespace are always left out
+  requirePlugin: false  # make every strict pod require the agent's NRI plugin, whatever its node reports
   timeoutSeconds: 3
   url: ""  # for an API server that cannot reach Services, such as https://192.0.2.7:9722/mutate
   annotations: {}
@@ -50,6 +51,8 @@ extender:
   enabled: false  # leave annotated pods with kube-scheduler, which calls numafit; turns the webhook on
   clusterIP: ""  # kube-scheduler has no cluster DNS, so choose a free address of the Service range
   ipFamily: IPv4
+  weight: 10  # of numafit's scores among kube-scheduler's
+  certificates: /etc/kubernetes/numafit  # where kube-scheduler will find the Secret numafit-extender-client
 
 tls:
   secretName: ""  # your own tls.crt, tls.key and ca.crt; by default the chart makes them

@@ -23,4 +23,31 @@ metadata:
 addressType: {{ .Values.extender.ipFamily }}
 ports:
 - {name: extender, port: 9723, protocol: TCP}
+---
+# Nothing in the cluster reads this. It is for you to merge into kube-scheduler's configuration file.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "numafit.namespaced" (list . "extender") | nindent 2 }}
+{{- $name := printf "numafit-extender.%s.svc" .Release.Namespace }}
+{{- $host := .Values.extender.clusterIP | default $name }}
+data:
+  kube-scheduler.yaml: |
+    percentageOfNodesToScore: 100  # a sample might hold no node whose cells have room
+    extenders:
+    - urlPrefix: https://{{ contains ":" $host | ternary (printf "[%s]" $host) $host }}
+      filterVerb: filter
+      prioritizeVerb: prioritize
+      bindVerb: bind
+      weight: {{ .Values.extender.weight }}
+      nodeCacheCapable: true
+      ignorable: false  # or a pod would be bound unpinned whenever numafit is away
+      managedResources:
+      - {name: numafit.io/extender, ignoredByScheduler: true}
+      enableHTTPS: true
+      tlsConfig:
+        serverName: {{ $name }}
+        caFile: {{ .Values.extender.certificates }}/ca.crt
+        certFile: {{ .Values.extender.certificates }}/tls.crt
+        keyFile: {{ .Values.extender.certificates }}/tls.key
 {{- end }}

@@ -35,12 +35,12 @@ spec:
       'only the numafit scheduler may set or change the annotation numafit.io/placement; ' + (oldObject == null
       ? 'if this was copied from a running pod, remove the annotation' : 'leave it as it is, or recreate the pod')
   {{- if $foreign.enabled }}
-  # Other programs use the bare key cpuset too. It is ACK's only where it holds an object of objects.
+  # Other programs use the bare key cpuset too. It can be ACK's only where it holds a JSON object.
   - expression: >-
       request.userInfo.username in {{ toJson $foreign.writers }} || (
       !('scheduling.koordinator.sh/resource-status' in variables.changed) &&
       !('cpuset' in variables.changed && [variables.after, variables.before].exists(annotations,
-      annotations[?'cpuset'].orValue('').matches(r'^\s*\{\s*"(\\.|[^"\\])*"\s*:\s*\{'))))
+      annotations[?'cpuset'].orValue('').contains('{'))))
     reason: Forbidden
     message: >-
       only a scheduler may set or change the annotations cpuset and scheduling.koordinator.sh/resource-status, which

@@ -47,6 +47,9 @@ spec:
         {{- if $webhook }}
         - --tls-dir=/etc/numafit/tls
         - --webhook-listen=:9722
+        {{- if .Values.webhook.requirePlugin }}
+        - --webhook-require-plugin
+        {{- end }}
         {{- end }}
         {{- if .Values.extender.enabled }}
         - --extender-listen=:9723
@@ -67,6 +70,10 @@ spec:
         {{- end }}
         {{- if .Values.extender.enabled }}
         - {name: extender, containerPort: 9723}
+        {{- end }}
+        {{- if $webhook }}
+        lifecycle:
+          preStop: {sleep: {seconds: 5}}  # until the webhook's Service has let go, or pods would slip by
         {{- end }}
         volumeMounts:
         - {name: config, mountPath: /etc/numafit/config, readOnly: true}

@@ -1,4 +1,5 @@
 {{- if include "numafit.hasWebhook" . }}
+{{- $schedulers := concat (list "" "default-scheduler") (.Values.webhook.requirePlugin | ternary .Values.scheduler.names list) }}
 {{- $authority := .Values.tls.caBundle | b64enc }}
 {{- if not .Values.tls.secretName }}
 {{- /* Certificates are made here, in one template, since each call of genCA gives another authority. */}}
@@ -77,9 +78,9 @@ webhooks:
     - {{ toJson . }}
     {{- end }}
   matchConditions:
-  - name: names-no-scheduler-or-node
+  - name: not-for-another-scheduler-or-a-node
     expression: >-
-      object.spec.?schedulerName.orValue('') in ['', 'default-scheduler'] && object.spec.?nodeName.orValue('') == ''
+      object.spec.?schedulerName.orValue('') in {{ toJson $schedulers }} && object.spec.?nodeName.orValue('') == ''
   - name: asks-for-alignment
     expression: >-
       object.metadata.?labels[?'koordinator.sh/qosClass'].orValue('') in ['LSE', 'LSR'] ||

@@ -26,9 +26,17 @@ def binding_annotations(
         annotations |= result_annotations(pod, placement, {cell.id: cell.cpus for cell in report.topology.cells})
     uses_nri = report.agent is not None and report.agent.enforcement == "nri"
     if uses_nri and placement.mode is Mode.PIN and pod.request.alignment.strict:
-        # The runtime reads only the most specific key: the container's, then "/pod", then the bare one.
-        annotations |= {key: _with_our_plugin(text) for key, text in {REQUIRED_PLUGINS: "[]", **own_plugins}.items()}
+        annotations |= requiring_our_plugin(own_plugins)
     return annotations
+
+
+def plugin_lists(annotations: Mapping[str, str]) -> dict[str, str]:
+    return {key: text for key, text in annotations.items() if key.startswith(REQUIRED_PLUGINS)}
+
+
+def requiring_our_plugin(own_plugins: Mapping[str, str]) -> dict[str, str]:
+    # The runtime reads only the most specific key: the container's, then "/pod", then the bare one.
+    return {key: _with_our_plugin(text) for key, text in {REQUIRED_PLUGINS: "[]", **own_plugins}.items()}
 
 
 def _with_our_plugin(text: str) -> str:

@@ -47,10 +47,11 @@ class Reporter:
     def forget(self, uid: str) -> None:
         self._verdicts.pop(uid, None)
 
-    def scheduled(self, pod: Pod, node: str, warnings: tuple[str, ...]) -> None:
+    def scheduled(self, pod: Pod, node: str) -> None:
         self._event(pod, "Normal", "Scheduled", "Binding", f"Successfully assigned {pod.key} to {node}")
-        if warnings:
-            self._event(pod, "Warning", "PlacementWarning", "Binding", "; ".join(warnings))
+
+    def warn(self, pod: Pod, warnings: tuple[str, ...]) -> None:
+        self._event(pod, "Warning", "PlacementWarning", "Binding", "; ".join(warnings))
 
     def waiting(self, pod: Pod, message: str, nominated_node: str = "", reason: str = "Unschedulable") -> None:
         """Nothing is written if the pod says so already."""

@@ -6,8 +6,7 @@ import logging
 import signal
 import socket
 import time
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import AsyncExitStack
 from uuid import uuid4
 
 from numafit.formats.config import default_config
@@ -16,7 +15,9 @@ from numafit.kube.leases import Election
 from numafit.kube.resources import PODS
 from numafit.scheduler.configfile import ConfigFile
 from numafit.scheduler.fence import fence_pending_pods
+from numafit.scheduler.hooks import start_hooks
 from numafit.scheduler.scheduler import Scheduler
+from numafit.scheduler.settings import Settings
 from numafit.service.probes import serve_probes
 
 log = logging.getLogger(__name__)
@@ -25,18 +26,6 @@ DEFAULT_PORT = 9720
 _LEASE_NAMESPACE = "kube-system"
 _DRAIN_SECONDS = 20  # within a pod's default grace period
 _ALLOCATIONS_PER_COLLECTION = 50_000  # decoded objects hold no cycles, so Python's 700 only wastes time
-
-
-@dataclass(frozen=True)
-class Settings:
-    kubeconfig: Path | None
-    context: str | None
-    names: tuple[str, ...]
-    config: Path | None
-    elect: bool
-    namespace: str | None
-    lease_duration: int
-    listen: str | None
 
 
 async def run(settings: Settings) -> None:
@@ -50,7 +39,9 @@ async def run(settings: Settings) -> None:
 
     async with connect(settings.kubeconfig, settings.context) as client:
         identity = f"{socket.gethostname()}_{uuid4().hex[:8]}"
-        election = _election(client, settings, identity) if settings.elect else None
+        namespace = settings.namespace or _own_namespace(client)
+        lease = min(settings.names)  # whatever the order of the flags
+        election = Election(client, namespace, lease, identity, settings.lease_duration) if settings.elect else None
         scheduler = Scheduler(client, config, settings.names, identity, lambda: election is None or election.held)
 
         def unready() -> str:
@@ -59,22 +50,24 @@ async def run(settings: Settings) -> None:
 
         metrics = scheduler.metrics
         probes = serve_probes(settings.listen, DEFAULT_PORT, metrics.registry, unready, metrics.gather)
-        async with probes, asyncio.TaskGroup() as tasks:
-            chores = [scheduler.feed.run(), scheduler.keep_time(), *([_reload(file, scheduler)] if file else [])]
-            running = [tasks.create_task(chore) for chore in (*chores, _serve(client, scheduler, election))]
-            await stopping.wait()
-            drained = await _drain(scheduler)
-            for task in running:
-                task.cancel()
+        async with probes, AsyncExitStack() as servers:
+            chores = []
+            if settings.hooks:
+                chores += await start_hooks(settings.hooks, servers, client, scheduler, settings.names, namespace)
+            chores += [scheduler.feed.run(), scheduler.keep_time(), *([_reload(file, scheduler)] if file else [])]
+            async with asyncio.TaskGroup() as tasks:
+                running = [tasks.create_task(chore) for chore in (*chores, _serve(client, scheduler, election))]
+                await stopping.wait()
+                drained = await _drain(scheduler)
+                for task in running:
+                    task.cancel()
         if election and drained and scheduler.holds_office():
             await election.release()
         scheduler.stand_down()
 
 
-def _election(client: Client, settings: Settings, identity: str) -> Election:
-    own = client.credentials.namespace if client.credentials.in_cluster else ""
-    name = min(settings.names)  # whatever the order of the flags
-    return Election(client, settings.namespace or own or _LEASE_NAMESPACE, name, identity, settings.lease_duration)
+def _own_namespace(client: Client) -> str:
+    return client.credentials.namespace if client.credentials.in_cluster else _LEASE_NAMESPACE
 
 
 async def _serve(client: Client, scheduler: Scheduler, election: Election | None) -> None:

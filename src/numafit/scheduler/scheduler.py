@@ -18,10 +18,11 @@ from numafit.model.batch import PodGroup, Queue
 from numafit.model.placement import Mode
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
-from numafit.scheduler.annotations import REQUIRED_PLUGINS, binding_annotations
+from numafit.scheduler.annotations import binding_annotations, plugin_lists
 from numafit.scheduler.binder import Binder, Binding, Outcome
 from numafit.scheduler.feed import Feed
 from numafit.scheduler.groups import Groups
+from numafit.scheduler.marker import has_marker
 from numafit.scheduler.metrics import Metrics
 from numafit.scheduler.reporter import Reporter
 
@@ -34,7 +35,7 @@ _CRASHED = Refusal(Reason.INVALID, "numafit failed on this pod; its log has the 
 
 
 class Scheduler:
-    """Other servers in the process, such as an extender, share `cluster`, ask `leading()`, and call `bind`."""
+    """The extender shares `cluster`, asks `leading()`, and calls `bind`."""
 
     def __init__(
         self, client: Client, config: Config, names: Collection[str], identity: str, has_lease: Callable[[], bool]
@@ -62,7 +63,7 @@ class Scheduler:
 
     def may_bind(self, document: Object) -> bool:
         """Whether a leader could have a Binding on its way for this pending pod. A takeover fences those."""
-        return document["spec"].get("schedulerName") in self._names
+        return document["spec"].get("schedulerName") in self._names or has_marker(document)
 
     def bind(self, decision: Bind) -> asyncio.Task[Outcome]:
         """The ledger must hold the placement, and `cluster.reserved` the pod. A failure frees both."""
@@ -156,7 +157,10 @@ class Scheduler:
         if outcome is Outcome.BOUND:
             log.debug("bound", extra={"pod": pod.key, "node": binding.node})
             self.metrics.attempts["scheduled"] += 1
-            self.reporter.scheduled(pod, binding.node, binding.warnings)
+            if pod.scheduler in self._names:  # else kube-scheduler says so itself
+                self.reporter.scheduled(pod, binding.node)
+            if binding.warnings:
+                self.reporter.warn(pod, binding.warnings)
         elif outcome is Outcome.FAILED:
             log.warning("cannot bind", extra={"pod": pod.key, "node": binding.node, "error": cause})
             self.metrics.attempts["error"] += 1
@@ -188,8 +192,7 @@ class Scheduler:
         uid = pod.uid
         if present and not pod.node:
             self._first_seen.setdefault(uid, time.monotonic())
-            annotations = document["metadata"].get("annotations", {})
-            if plugins := {key: text for key, text in annotations.items() if key.startswith(REQUIRED_PLUGINS)}:
+            if plugins := plugin_lists(document["metadata"].get("annotations", {})):
                 self._own_plugins[uid] = plugins
         elif (first_seen := self._first_seen.pop(uid, None)) is not None:
             if present and uid in self._sent:

@@ -8,19 +8,11 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
-from numafit.model.errors import InputError, shown
+from numafit.service.server import parse_address, serve
 
 log = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
-
-
-def parse_address(text: str) -> tuple[str | None, int]:
-    """HOST:PORT. With no host, as in ":9720", it is every interface."""
-    host, colon, port = text.rpartition(":")
-    if not (colon and port.isdecimal() and int(port) < 1 << 16):
-        raise InputError(f"{shown(text)} is not an address to listen on; write HOST:PORT, or :PORT for every interface")
-    return host.strip("[]") or None, int(port)
 
 
 @asynccontextmanager
@@ -50,23 +42,8 @@ async def serve_probes(
         body = await asyncio.to_thread(generate_latest, registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    app = web.Application()
-    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        await _listen(runner, [parse_address(address)] if address else [(LOOPBACK, default_port), (LOOPBACK, 0)])
-        host, port = runner.addresses[0][:2]
+    routes = [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
+    choices = [parse_address(address)] if address else [(LOOPBACK, default_port), (LOOPBACK, 0)]
+    async with serve(routes, choices, "--listen") as (host, port):
         log.info("serving probes and metrics", extra={"host": host, "port": port})
         yield port
-    finally:
-        await runner.cleanup()
-
-
-async def _listen(runner: web.AppRunner, choices: list[tuple[str | None, int]]) -> None:
-    for host, port in choices:
-        try:
-            return await web.TCPSite(runner, host, port).start()
-        except OSError as error:
-            cause = error
-    raise InputError(f"cannot listen on {host or ''}:{port}: {cause.strerror}; pass another address to --listen")

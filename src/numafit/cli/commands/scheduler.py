@@ -1,6 +1,7 @@
 """`numafit scheduler`."""
 
 import re
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 
 from numafit.cli.options import Context, Kubeconfig, Level, Listen, LogLevel
 from numafit.model.errors import InputError, shown
+from numafit.scheduler.settings import Hooks, Settings
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
 
@@ -32,6 +34,25 @@ def command(
         int, typer.Option(min=2, metavar="SECONDS", help="How long a standby waits for a silent leader.")
     ] = 15,
     listen: Listen = None,
+    tls_dir: Annotated[
+        Path | None, typer.Option(help="A folder with tls.crt, tls.key and, for the extender's clients, ca.crt.")
+    ] = None,
+    webhook_listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve the webhook that brings annotated pods to numafit.")
+    ] = None,
+    webhook_require_plugin: Annotated[
+        bool, typer.Option("--webhook-require-plugin", help="Make every strict pod require the agent's NRI plugin.")
+    ] = False,
+    extender_listen: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Serve kube-scheduler's extender. The webhook then only marks pods."),
+    ] = None,
+    extender_endpoints: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The EndpointSlice into which the leader writes its address.")
+    ] = None,
+    pod_ips: Annotated[
+        str, typer.Option(envvar="POD_IPS", metavar="IP,IP", help="This replica's addresses, for that EndpointSlice.")
+    ] = "",
     log_level: LogLevel = Level.INFO,
 ) -> None:
     """Run the live scheduler: bind pods to nodes, with their cores, memory and devices."""
@@ -42,11 +63,48 @@ def command(
                 f"--scheduler-name: {shown(name)} is not a name; use up to 63 lower-case letters, digits, dashes and "
                 "dots, and repeat the flag for each name"
             )
+    for flag, given, needed, present in (
+        ("--webhook-listen", webhook_listen, "--tls-dir", tls_dir),
+        ("--extender-listen", extender_listen, "--tls-dir", tls_dir),
+        ("--webhook-require-plugin", webhook_require_plugin, "--webhook-listen", webhook_listen),
+        ("--extender-endpoints", extender_endpoints, "--extender-listen", extender_listen),
+        ("--extender-endpoints", extender_endpoints, "--pod-ips", pod_ips),
+    ):
+        if given and not present:
+            raise InputError(f"{flag} does not work without {needed}; pass that too")
+    hooks = None
+    if tls_dir:
+        hooks = Hooks(
+            tls=tls_dir,
+            webhook=webhook_listen,
+            require_plugin=webhook_require_plugin,
+            extender=extender_listen,
+            endpoint_slice=extender_endpoints,
+            pod_addresses=_addresses(pod_ips) if extender_endpoints else (),
+        )
+    settings = Settings(
+        kubeconfig=kubeconfig,
+        context=context,
+        names=names,
+        config=config,
+        elect=leader_elect,
+        namespace=namespace,
+        lease_duration=lease_duration,
+        listen=listen,
+        hooks=hooks,
+    )
 
     import uvloop
 
-    from numafit.scheduler.run import Settings, run
+    from numafit.scheduler.run import run
     from numafit.service.logs import configure_logs
 
     configure_logs(log_level)
-    uvloop.run(run(Settings(kubeconfig, context, names, config, leader_elect, namespace, lease_duration, listen)))
+    uvloop.run(run(settings))
+
+
+def _addresses(text: str) -> tuple[str, ...]:
+    try:
+        return tuple(str(ip_address(part.strip())) for part in text.split(","))
+    except ValueError:
+        raise InputError(f"--pod-ips: {shown(text)} is not a list of IP addresses; separate them with commas") from None

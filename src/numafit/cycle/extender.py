@@ -1,0 +1,76 @@
+"""Answers for kube-scheduler, which has applied the ordinary constraints itself and offers the nodes that passed."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+from msgspec import structs
+
+from numafit.cycle.cluster import Cluster
+from numafit.cycle.decisions import Bind
+from numafit.cycle.outbox import Outbox
+from numafit.cycle.seating import take
+from numafit.engine.index.arrays import Bools
+from numafit.engine.index.sites import sites_on
+from numafit.engine.outcome import Fit
+from numafit.engine.search import AWAITING_REPORT, Search
+from numafit.engine.tally import tally
+from numafit.model.pod import Pod
+from numafit.model.refusal import Reason, Refusal
+
+MOST_PASSED = 100  # each costs an exact fit, and kube-scheduler needs no more to choose from
+BEST, AS_ALIGNED = 10, 8  # scores, of 10
+
+_NOT_OFFERED = Refusal(Reason.NO_NODES, "was not offered")
+_MOST_REASONS = 4
+
+
+class Offer(Search):
+    """Valid until the ledger changes."""
+
+    def __init__(self, cluster: Cluster, pod: Pod, nodes: Sequence[str]) -> None:
+        super().__init__(cluster.ledger, cluster.config, pod, any_order=True)
+        entries = map(cluster.ledger.entries.get, nodes)
+        self._excluded = np.ones(len(self.arrays.entries), np.bool_)
+        self._excluded[[entry.column for entry in entries if entry and entry.node]] = False
+
+    def barriers(self) -> Iterator[tuple[Refusal, Bools]]:
+        yield _NOT_OFFERED, self._excluded
+        if self.pod.problem:
+            yield self.pod.problem, ~self._excluded
+        # Its view of the ordinary constraints is the better one: it has pods and volumes that are not bound yet.
+        yield from (barrier for barrier in super().barriers() if barrier[0] is AWAITING_REPORT)
+
+    def passing(self, most: int = MOST_PASSED) -> dict[str, Fit]:
+        """The most promising nodes that take the pod. It is empty only if no offered node does."""
+        if not len(columns := self.feasible.nonzero()[0]):
+            return {}
+        ranked = self._nodes_by_bound(sites_on(self.question, columns))
+        fits = ((self.arrays.entries[column].name, self.fit(column, rows)) for _, column, rows in ranked)
+        return dict(islice(((name, fit) for name, fit in fits if isinstance(fit, Fit)), most))
+
+    def scores(self) -> dict[str, int]:
+        """Nodes that are left out score 0."""
+        if (best := self.best()) is None:
+            return {}
+        bar = best.fit.remote, best.fit.width
+        aligned = (name for name, fit in self.passing().items() if (fit.remote, fit.width) <= bar)
+        return dict.fromkeys(aligned, AS_ALIGNED) | {best.entry.name: BEST}
+
+    def objection(self) -> str:
+        """Why, once nothing has been found."""
+        tallies = [each for each in tally(self) if each.refusal is not _NOT_OFFERED]
+        return "; ".join(map(str, tallies[:_MOST_REASONS])) or "it has not seen these nodes yet"
+
+
+def reserve(cluster: Cluster, uid: str, node: str) -> Bind | str:
+    """The protocol has no reserve step, so what the filter found may be gone. A text says why not."""
+    pod = cluster.pods.get(uid)
+    if pod is None or pod.terminating or pod.ended:
+        return "the pod is gone, or numafit has not seen it yet"
+    if pod.node or uid in cluster.reserved or uid in cluster.backlog.pods:
+        return "the pod is bound already, or numafit is about to bind it"
+    offer = Offer(cluster, pod, (node,))
+    if (choice := offer.best()) is None:
+        return f"{node} no longer takes the pod: {offer.objection()}"
+    return structs.replace(Outbox(cluster).send(take(cluster, pod, choice)), claims=())  # it has bound the volumes
