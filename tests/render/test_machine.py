@@ -96,7 +96,8 @@ def test_owners_differ_in_colour_unless_no_color_is_set(monkeypatch):
     view = machine_view("n", machine(), [owner("a", "1"), owner("b", "2")])
 
     def backgrounds():
-        return set(re.findall(r"48;2;[\d;]+m", drawn(view, force_terminal=True, color_system="truecolor")))
+        # Rich keeps a style's codes from the first console that printed it, which may have had 256 colours.
+        return set(re.findall(r"48;[25];[\d;]+m", drawn(view, force_terminal=True, color_system="truecolor")))
 
     monkeypatch.delenv("NO_COLOR", raising=False)
     assert len(backgrounds()) == 2

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from numafit.cli import commands
+from numafit.cli.kubectl import command_first, program_name
 from numafit.model.errors import NumafitError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -34,7 +35,7 @@ def _root(
 
 def main() -> None:
     try:
-        app()
+        app(command_first(sys.argv[1:]), prog_name=program_name(sys.argv[0]))
     except NumafitError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 
 from numafit.cycle.explain.stock import Left, Stock
 from numafit.model.resources import CPU, MEMORY, describe_amount
 from numafit.render.fleet import NodeView
 from numafit.render.pods import cpus_held, short_name
 from numafit.render.terminal import draw_machine
-from numafit.render.text import Cell, Columns, Prose, joined
+from numafit.render.text import Cell, Columns, Prose, joined, spaced
 
 STOCK_HEADINGS = ("CELL", "FREE CPUS", "", "MEMORY", "OTHER")
 _BAR = 8
@@ -32,8 +32,7 @@ def draw_node(node: NodeView) -> RenderableType:
     for holder in node.holders:
         pods.add(short_name(holder.key), joined(holder.placement.cells) or "-", cpus_held(holder.placement))
     core_map = node.core_map()
-    picture: list[RenderableType] = [draw_machine(core_map), ""] if core_map else []
-    return Group(*picture, draw_fleet([node]), *(["", pods] if node.holders else []))
+    return spaced([*([draw_machine(core_map)] if core_map else []), draw_fleet([node]), *[pods] * bool(node.holders)])
 
 
 def stock_rows(stock: Stock, cells: dict[int, Stock]) -> Iterator[tuple[Cell, ...]]:

@@ -11,7 +11,7 @@ from numafit.model.pod import Pod
 from numafit.render.fleet import node_view
 from numafit.render.pods import cpus_held, short_name
 from numafit.render.terminal import draw_machine
-from numafit.render.text import Columns, Prose, counted, joined, some_of
+from numafit.render.text import Columns, Prose, counted, joined, some_of, spaced
 
 _REPLICAS_IN_FULL, _REPLICAS_OF_MANY = 8, 3
 _MOST_MAPS = 4
@@ -37,7 +37,7 @@ def draw_plan(outcomes: Sequence[Outcome], ledger: Ledger) -> RenderableType:
     placed = [each for each in outcomes if each.node]
     waiting = [each for each in outcomes if not each.node]
     sections = [*([_table(placed)] if placed else []), *_maps(placed, ledger), *_reasons(waiting)]
-    return Group(*(part for section in sections for part in (section, "")), Prose(summary(outcomes), "bold"))
+    return spaced([*sections, Prose(summary(outcomes), "bold")])
 
 
 def summary(outcomes: Sequence[Outcome]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
-from rich.console import Console, ConsoleOptions, RenderResult
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.segment import Segment
 from rich.text import Text
 
@@ -61,6 +61,11 @@ class Prose:
         for index, line in enumerate(Text(self._text, self._style).wrap(console, room)):
             line.rstrip()
             yield Text.assemble(" " * len(self._label) if index else (self._label, "bold"), line)
+
+
+def spaced(sections: Iterable[RenderableType]) -> Group:
+    """With an empty line between each two."""
+    return Group(*[part for section in sections for part in ("", section)][1:])
 
 
 def counted(count: int, noun: str) -> str:
