@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -39,22 +39,26 @@ class LiveCluster:
     def __init__(self, client: Client) -> None:
         self.namespace = client.credentials.namespace or DEFAULT_NAMESPACE
         self.connected = True
+        self.forbidden: set[Resource] = set()
+        self.unserved: set[Resource] = set()
         self._client = client
         self._objects: dict[str, tuple[Object, Model]] = {}  # by UID
         self._leases: dict[str, Object] = {}
-        self._complaints: dict[str, str] = {}  # by UID, or by kind
-        self._unlisted: set[Resource] = set()
+        self._complaints: dict[str, str] = {}  # by UID
 
     @property
     def warnings(self) -> list[str]:
-        return list(self._complaints.values())
+        kinds = ", ".join(sorted({each.plural for each in self.forbidden}))
+        return [f"you may not list {kinds}, so the answer may be incomplete"] * bool(kinds) + [
+            *self._complaints.values()
+        ]
 
     def objects(self) -> Iterator[tuple[Object, Model]]:
         """Each as a manifest and as it was read."""
         return iter(self._objects.values())
 
     def dead_agents(self) -> set[str]:
-        if resources.LEASES in self._unlisted:
+        if resources.LEASES in self.forbidden:
             return set()
         leases = (lease for lease in self._leases.values() if not inventory.has_run_out(lease))
         alive = {lease.get("spec", {}).get("holderIdentity") for lease in leases}
@@ -71,7 +75,7 @@ class LiveCluster:
     async def load(self) -> None:
         for versions in _KINDS:
             for resource in versions:
-                if await self._list(resource):
+                if await self._list(resource, _params(resource), self._put):
                     break
 
     async def changes(self, pause: float) -> AsyncIterator[None]:
@@ -105,19 +109,22 @@ class LiveCluster:
             for task in tasks:
                 task.cancel()
 
-    async def _list(self, resource: Resource) -> bool:
-        """Whether the server has this kind."""
+    async def ask(self, resource: Resource, params: Params) -> list[Object] | None:
+        """Whole objects, which are not kept. None if the user may not list them."""
+        found: list[Object] = []
+        await self._list(resource, params, found.append)
+        return None if resource in self.forbidden else found
+
+    async def _list(self, resource: Resource, params: Params, take: Callable[[Object], None]) -> bool:
+        """Whether the server has this kind, and lets us list it."""
         try:
-            async for page in self._client.pages(resource, params=_params(resource)):
+            async for page in self._client.pages(resource, params=params):
                 for document in page["items"]:
-                    self._put(document)
+                    take(document)
         except ApiError as error:
             if resource in _ESSENTIAL or error.status not in (403, 404):
                 raise _fault(self._client, resource, error) from None
-            if error.status == 403:
-                self._unlisted.add(resource)
-                kinds = ", ".join(sorted({each.plural for each in self._unlisted}))
-                self._complaints[""] = f"you may not list {kinds}, so the answer may differ from the scheduler's"
+            (self.forbidden if error.status == 403 else self.unserved).add(resource)
             return False
         return True
 

@@ -23,6 +23,17 @@ Kubeconfig = Annotated[
 ]
 Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context. By default the current one.")]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="The namespace. By default the context's.")]
+# For commands that cover the whole cluster. kubectl takes -n everywhere, and people keep it in their aliases.
+IgnoredNamespace = Annotated[str | None, typer.Option("--namespace", "-n", hidden=True)]
+DEFAULT_SCHEDULER = "numafit"
+SchedulerNames = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--scheduler-name",
+        metavar="NAME",
+        help=f"A spec.schedulerName that numafit takes. Repeatable. By default {DEFAULT_SCHEDULER}.",
+    ),
+]
 Listen = Annotated[
     str | None,
     typer.Option(

@@ -7,7 +7,7 @@ import typer
 
 from numafit.cli.completion import node_names
 from numafit.cli.inspecting import ConfigFile, FilesOrLive, check_one_source, configuration, live, planned, show, warn
-from numafit.cli.options import Context, Kubeconfig
+from numafit.cli.options import Context, IgnoredNamespace, Kubeconfig
 from numafit.cli.output import Output, OutputOption, console, print_data, print_text
 from numafit.model.errors import InputError, shown
 
@@ -27,7 +27,7 @@ def command(
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Print again after every change.")] = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
-    namespace: Annotated[str | None, typer.Option("--namespace", "-n", hidden=True)] = None,  # as kubectl, ignored
+    namespace: IgnoredNamespace = None,
     output: OutputOption = Output.TEXT,
 ) -> None:
     """Show what each cell of each node has free, or who holds one node's cores. With -f, after the plan."""

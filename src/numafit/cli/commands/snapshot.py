@@ -3,10 +3,8 @@
 from enum import StrEnum
 from typing import Annotated
 
-import typer
-
 from numafit.cli.inspecting import live, warn
-from numafit.cli.options import Context, Kubeconfig
+from numafit.cli.options import DEFAULT_SCHEDULER, Context, IgnoredNamespace, Kubeconfig, SchedulerNames
 from numafit.cli.output import OUTPUT, print_data
 
 
@@ -18,15 +16,13 @@ class Format(StrEnum):
 def command(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
-    scheduler_name: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Have a plan place this scheduler's pods. Repeatable. By default numafit."),
-    ] = None,
+    namespace: IgnoredNamespace = None,
+    scheduler_name: SchedulerNames = None,
     output: Annotated[Format, OUTPUT] = Format.YAML,
 ) -> None:
     """Print the whole live cluster as one file for `plan`, with only the fields that scheduling reads."""
     from numafit.admin.snapshot import snapshot
 
-    document, warnings = snapshot(live(kubeconfig, context), scheduler_name or ["numafit"])
+    document, warnings = snapshot(live(kubeconfig, context), scheduler_name or [DEFAULT_SCHEDULER])
     warn(warnings)
     print_data(document, output)

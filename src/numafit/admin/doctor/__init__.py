@@ -1,0 +1,1 @@
+"""`numafit doctor`: `survey` asks the API server, and the rest judges what it found."""

@@ -1,0 +1,37 @@
+"""What the checks are given."""
+
+from msgspec import Struct
+
+from numafit.engine.entry import NodeEntry
+from numafit.model.pod import Pod
+
+
+class OwnPod(Struct, frozen=True):
+    """One of the chart's pods."""
+
+    namespace: str
+    name: str
+    component: str  # "scheduler" or "agent"
+    node: str = ""
+    trouble: str = ""  # why it is not ready
+
+
+class Leadership(Struct, frozen=True):
+    """A Lease that has the scheduler's name."""
+
+    namespace: str
+    holder: str  # "" once it is released or has run out
+
+
+class Evidence(Struct, frozen=True, kw_only=True):
+    """None stands for what the user may not read."""
+
+    scheduler_names: tuple[str, ...]
+    entries: tuple[NodeEntry, ...]
+    pods: tuple[Pod, ...]
+    own_pods: tuple[OwnPod, ...]
+    has_crd: bool | None
+    leases: tuple[Leadership, ...] | None
+    admission_policies: frozenset[str] | None  # the names of their bindings
+    has_webhook: bool | None
+    unread: tuple[str, ...]  # objects that could not be read, and kinds that could not be listed
