@@ -10,8 +10,20 @@ from tests.support.live import STATIC, Live, condition, exclusive_cpus, given_tw
 SHORT_LEASE = "--lease-duration=5"
 
 
-def leads(replica):
-    return replica.metric("numafit_leader") == 1
+@pytest.mark.parametrize("kubelet", [None, STATIC], ids=["pin", "predict"])
+def test_the_next_leader_counts_a_binding_that_no_report_shows(live, kubelet):  # koordinator#1289
+    live.add_machine(kubelet=kubelet)
+    old = live.start(SHORT_LEASE, elect=True)
+    live.wait_for(old.leads)
+    live.start(SHORT_LEASE, elect=True)
+    live.create(pod("first", 6))
+    first = live.bound("first")
+    old.process.stop()
+    live.create(pod("a", 6), pod("b", 6))
+    live.refused("b", "needs 6 CPUs")
+    second = live.bound("a")
+    assert sorted(placement_of(first)["cells"] + placement_of(second)["cells"]) == [0, 1]
+    assert given_twice([first, second]) == []
 
 
 @pytest.mark.parametrize("kubelet", [None, STATIC], ids=["pin", "predict"])
@@ -24,14 +36,14 @@ def test_a_paused_leaders_binding_cannot_land_after_the_takeover(live, proxy, ku
     delayed = proxy.inject("hold", "/binding", times=100)
     live.create(pod("stale", 6))
     live.wait_for(delayed.hit.is_set)
-    assert not leads(new)
+    assert not new.leads()
 
     # By the time that the Binding arrives, its CPUs are another pod's.
     held = {"cpus": "9-14" if placement_of(first)["cells"] == [0] else "1-6", "exclusive": True}
     taken = json.dumps({"version": 1, "mode": placement_of(first)["mode"], "containers": {"app": held}})
     live.create(pod("rival", 6, nodeName="m", annotations={"numafit.io/placement": taken}))
     old.process.send_signal(signal.SIGSTOP)
-    live.wait_for(lambda: leads(new))
+    live.wait_for(new.leads)
     delayed.release.set()
     live.wait_for(delayed.done.is_set)
     assert delayed.upstream_status == 409
@@ -42,7 +54,7 @@ def test_a_paused_leaders_binding_cannot_land_after_the_takeover(live, proxy, ku
     live.api.delete(pod("rival"))
     live.wait_for(lambda: len(live.pending()) == 1 and condition(live.pending()[0]))
     assert given_twice(live.pods()) == []
-    assert not leads(old)
+    assert not old.leads()
     assert sum("/binding" in line for line in proxy.requests) == 2
 
 

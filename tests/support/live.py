@@ -117,6 +117,9 @@ class Replica(Probes):
         self.process.check_running()
         return super().fetch(path)
 
+    def leads(self):
+        return self.metric("numafit_leader") == 1
+
     def errors(self):
         return [line for line in self.process.log.splitlines() if '"level":"error"' in line or line[:1] != "{"]
 
@@ -141,9 +144,10 @@ class Live:
     def start(self, *flags, elect=False, kubeconfig=None, wait=True):
         election = ("--namespace=default",) if elect else ("--no-leader-elect",)
         self._kinds.add(("coordination.k8s.io/v1", "Lease"))
-        self.replicas.append(
-            replica := Replica(self.plane, *election, *flags, kubeconfig=kubeconfig or self._kubeconfig)
-        )
+        return self.launch(*election, *flags, kubeconfig=kubeconfig, wait=wait)
+
+    def launch(self, *flags, kubeconfig=None, wait=True):
+        self.replicas.append(replica := Replica(self.plane, *flags, kubeconfig=kubeconfig or self._kubeconfig))
         if wait:
             self.wait_for(replica.ready, "the scheduler to be ready")
         return replica
