@@ -8,6 +8,8 @@ from tests.support.site import ALL_CPUS, MACHINES, ack_nginx, cpus_of, evidence,
 
 pytestmark = [pytest.mark.e2e, pytest.mark.parametrize("site", MACHINES, indirect=True)]
 
+DRIFT = "numafit_agent_drift_repaired_total"
+
 
 def test_the_ack_deployment_gets_four_cpus_of_one_cell_to_itself(site):
     [other] = site.run(neighbour())
@@ -50,9 +52,10 @@ def test_a_strict_pod_keeps_its_cell_through_drift_and_a_container_restart(site)
         assert born == (wanted["cpus"], wanted["mems"])
         assert site.agent.metric("numafit_agent_started_unpinned_total") == 0
 
+    repairs = site.agent.metric(DRIFT)
     site.write_cpus(pod, "0")
     site.settles(pod, **wanted)
-    site.wait_for(lambda: site.agent.metric("numafit_agent_drift_repaired_total"), "the repair to be counted")
+    site.wait_for(lambda: site.agent.metric(DRIFT) > repairs, "the repair to be counted")
 
     pod = site.restart_container(pod)
     site.settles(pod, **wanted)

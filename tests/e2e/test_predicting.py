@@ -118,8 +118,7 @@ class Run:
 
 def test_the_kubelet_rejects_no_pod_that_numafit_bound(site):
     site.guest.reset_kubelet(KUBELET)
-    if not site.api.find(runtime_class := manifest("node.k8s.io/v1", "RuntimeClass", NEVER_STARTS, handler="missing")):
-        site.api.create(runtime_class)
+    site.ensure(manifest("node.k8s.io/v1", "RuntimeClass", NEVER_STARTS, handler="missing"))
     scheduler = site.start_both()
     site.offer_devices(1, 2, 3)
 

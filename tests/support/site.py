@@ -114,6 +114,7 @@ class Site(Live):
             guest.remove_service(service)
         guest.helm("uninstall", "numafit", "--namespace", NAMESPACE, "--ignore-not-found")
         guest.kubectl("apply", "-f", NODETOPOLOGY_CRD)
+        self.ensure(manifest("v1", "Namespace", NAMESPACE))
         guest.kubectl("delete", "deployments,replicasets,daemonsets", "--all", "--all-namespaces")
         guest.kubectl("delete", "leases", "--selector=numafit.io/agent", "--all-namespaces")
         self.remove(*self.pods())
@@ -122,6 +123,10 @@ class Site(Live):
         self.api.patch(manifest("v1", "Node", NODE), {"metadata": {"annotations": {"numafit.io/released": None}}})
         if yaml.safe_load(guest.kubelet_file.read_text()) != PIN_KUBELET:
             guest.reset_kubelet(PIN_KUBELET)
+
+    def ensure(self, wanted):
+        if not self.api.find(wanted):
+            self.api.create(wanted)
 
     def wait_for(self, check, what="the condition", timeout=PATIENCE):
         return super().wait_for(check, what, timeout)
