@@ -120,6 +120,14 @@ async def test_leaves_a_static_kubelet_alone(rig, config):
     assert "static CPU manager" in report.conflicts[0].message
 
 
+async def test_lifts_the_pods_quota_again_after_systemd_and_counts_no_drift(rig):
+    rig.run("db", 4, placed("2-5"))
+    await rig.step()
+    rig.node.set("quota", "400000", "db", None)
+    await rig.step()
+    assert (rig.node.get("quota", "db", None), rig.count("drift_repaired_total")) == ("max", 0)
+
+
 async def test_repairs_drift_in_one_pass_but_gives_way_to_a_persistent_writer(rig):
     rig.run("db", 4, placed("2-5"))
     await rig.step()

@@ -121,7 +121,8 @@ class Reconciler:
         elif missed := change.unlike(now):
             self._fail(job, f"it has {_describe(now.only(missed))} after {_describe(missed)} was written")
         else:
-            if job.key in self._confirmed:
+            # systemd puts a pod's own quota back whenever one of its containers starts, which is no news.
+            if job.key in self._confirmed and job.key != job.uid:
                 self._enforcer.metrics.drift.inc()
                 log.info("repaired drift", extra={"cgroup": job.path, "restored": _describe(change)})
             self._succeed(job)
