@@ -25,6 +25,7 @@ def machines(draw, name="node", *, static=None, devices=True, most_cells=4, odd=
         kubelet["topologyManagerScope"] = draw(st.sampled_from(("container", "pod")))
     if static:
         kubelet["cpuManagerPolicy"] = "static"
+        kubelet["cpuManagerPolicyOptions"] = draw(rarely(st.just({"full-pcpus-only": "true"}), {}))
     if odd and draw(st.integers(0, 2)) == 2:
         kubelet["memoryManagerPolicy"] = "Static"
     cell = st.integers(0, count - 1)

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from numafit.engine.kubelet import demand_of, odd_size
 from numafit.engine.outcome import Fit, unbound_containers
 from numafit.engine.pin.fit import Leaning, fit_pin
 from numafit.engine.predict import cannot_bind, fit_predict
@@ -29,6 +30,10 @@ def fit(state: NodeState | None, request: Request, leaning: Leaning = NO_LEANING
 def ruled_out(profile: Profile, request: Request) -> Refusal | None:
     """Why no node of this kind takes the pod, however empty. Evictions cannot cure it."""
     alignment = request.alignment
+    if profile.cpu_step > 1 and not (demand := demand_of(request, profile.managers)).pooled:
+        for ask in demand.containers:
+            if refusal := odd_size(ask.cpus, profile.cpu_step):
+                return refusal
     if alignment.bind is None:
         return None
     if profile.mode is None:

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from numafit.engine.kubelet import Managers
 from numafit.engine.machine import Machine
 from numafit.engine.state import NodeState
 from numafit.model.placement import Mode
@@ -21,10 +22,9 @@ class Profile(Struct, frozen=True, cache_hash=True):
     memory_kinds: frozenset[str] = frozenset()
     device_kinds: frozenset[str] = frozenset()
     simple_devices: bool = True  # each is on exactly one cell, which has CPUs
-    static_memory: bool = False
-    pod_level_managers: bool = False
+    managers: Managers = Managers(cpus=False, memory=False, pod_level=False, pod_scope=False)
+    cpu_step: int = 1
     policy: Policy = Policy.NONE
-    pod_scope: bool = False
     lowest_cell_first: bool = False  # the kubelet takes the lowest cell that holds a request, if one does
     largest_cell: int = 0  # in CPUs, reserved ones included, as the kubelet counts
     roomiest: tuple[int, int] = (0, 0)  # CPUs and bytes that one cell of the empty machine surely holds
@@ -55,13 +55,10 @@ def _profile(machine: Machine, no_binding: Refusal | None, grouped_memory: bool)
         memory_kinds=frozenset(machine.memory),
         device_kinds=frozenset(machine.devices),
         simple_devices=simple_devices,
-        static_memory=settings.static_memory,
-        pod_level_managers=settings.pod_level_resource_managers,
+        managers=machine.kubelet.managers,
+        cpu_step=machine.kubelet.cpu_step,
         policy=settings.policy,
-        pod_scope=settings.pod_scope,
-        lowest_cell_first=settings.policy is not Policy.NONE
-        and equal_self_distances
-        and not (settings.align_by_socket or grouped_memory),
+        lowest_cell_first=equal_self_distances and not (settings.align_by_socket or grouped_memory),
         largest_cell=max(cpus.bit_count() for cpus in machine.cpus),
         # Whole GiB, since like machines differ by a few pages.
         roomiest=max(

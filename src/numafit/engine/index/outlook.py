@@ -4,44 +4,62 @@ Everything here must be optimistic: it may list an outcome that the exact fit th
 """
 
 import math
-from collections import Counter
+from collections.abc import Mapping
 from functools import lru_cache
 
 import numpy as np
 from msgspec import Struct
 
 from numafit.engine.fit import ruled_out
-from numafit.engine.index.arrays import BINDABLE, MANAGED, POOL, Floats
+from numafit.engine.index.arrays import BINDABLE, POOL, Floats
+from numafit.engine.index.stops import Stops, held_while_running, stops_of
+from numafit.engine.kubelet import Demand, demand_of
 from numafit.engine.pin.wants import cpu_count, wants_of
 from numafit.engine.profile import Profile
 from numafit.model.placement import Mode
-from numafit.model.request import Policy, Qos, Request, Role
+from numafit.model.request import Policy, Request, Role
 from numafit.model.resources import CPU, MEMORY, is_memory
 
 
 class Outlook(Struct, frozen=True):
     needs: dict[str, float] = {}  # by grid: what the pod's cells must have together; empty if it takes no cell
     whole: int = 0  # the least width if it is judged by the node as a whole: 1 unaligned, 2 spread, 0 never
-    lowest_first: bool = False  # the lowest cell that meets the kubelet's needs is the only outcome, if there is one
+    stops: Stops = Stops()
+    gathered: bool = False  # the kubelet picks devices blindly, so a cell is an outcome only if it has all free ones
 
 
 class Outlooks(Struct, frozen=True):
-    """The outlooks of all profiles as one table, with a column for each and a row for each of `keys`."""
+    """The outlooks of all profiles as one table, with a column for each."""
 
     keys: tuple[str, ...]  # those that the kubelet goes by come first
     kubelet_keys: int
-    table: Floats  # then the rows `whole` and `lowest_first`
+    stops: tuple[tuple[int, ...], ...]  # for each stop, the indexes of its keys
+    devices: tuple[int, ...]  # the indexes of the keys that `gathered` is about
+    table: Floats  # a row for each of `keys`; `whole`, `complete` and `gathered`; a row for each key of each stop
 
 
 @lru_cache(maxsize=512)
 def outlooks(request: Request, profiles: tuple[Profile, ...]) -> Outlooks:
     each = [outlook(request, profile) for profile in profiles]
-    keys = sorted({CPU, *(key for one in each for key in one.needs)}, key=lambda key: (is_memory(key), key != CPU, key))
-    # Every real cell has at least 0 CPUs, which is what rules out the rows that a node lacks.
-    rows = [[one.needs.get(CPU, 0) if one.needs else math.inf for one in each]]
-    rows += [[one.needs.get(key, -math.inf) for one in each] for key in keys[1:]]
-    rows += [[one.whole for one in each], [one.lowest_first for one in each]]
-    return Outlooks(tuple(keys), sum(not is_memory(key) for key in keys), np.array(rows, np.float64))
+    named = {CPU}.union(*(one.needs for one in each), *(stop for one in each for stop in one.stops.needs))
+    keys = sorted(named, key=lambda key: (is_memory(key), key != CPU, key))
+
+    def rows_of(columns: list[Mapping[str, float]], indexes: tuple[int, ...]) -> list[list[float]]:
+        # Every real cell has at least 0 CPUs, which is what rules out the rows that a node lacks.
+        cpus = [needs.get(CPU, 0) if needs else math.inf for needs in columns]
+        return [cpus, *([needs.get(keys[index], -math.inf) for needs in columns] for index in indexes[1:])]
+
+    rows = rows_of([one.needs for one in each], tuple(range(len(keys))))
+    rows += [[one.whole for one in each], [one.stops.complete for one in each], [one.gathered for one in each]]
+    stops = []
+    for number in range(max(len(one.stops.needs) for one in each)):
+        columns: list[Mapping[str, float]] = [dict(enumerate(one.stops.needs)).get(number, {}) for one in each]
+        stops.append(tuple(at for at, key in enumerate(keys) if not at or any(key in needs for needs in columns)))
+        rows += rows_of(columns, stops[-1])
+    kinds = {name for one, profile in zip(each, profiles, strict=True) if one.gathered for name in profile.device_kinds}
+    devices = tuple(at for at, key in enumerate(keys) if key in kinds)
+    kubelet_keys = sum(not is_memory(key) for key in keys)
+    return Outlooks(tuple(keys), kubelet_keys, tuple(stops), devices, np.array(rows, np.float64))
 
 
 def outlook(request: Request, profile: Profile) -> Outlook:
@@ -53,54 +71,41 @@ def outlook(request: Request, profile: Profile) -> Outlook:
 
 
 def _pinned(request: Request, profile: Profile) -> Outlook:
-    wants = wants_of(request, profile.small_caches)
+    wants, demand = wants_of(request, profile.small_caches), demand_of(request, profile.managers)
     needs: dict[str, float] = {CPU: cpu_count(wants.exclusive + wants.isolated) * 1000, MEMORY: 0}
     if wants.shareable:
         needs[BINDABLE] = wants.shareable[0].bound_cpus
     if wants.pool is not None:
         needs[POOL] = wants.pool
-    if request.alignment.strict or not profile.static_memory:
+    if request.alignment.strict or not profile.managers.memory:
         needs |= {name: amount for name, amount in request.total if name in profile.memory_kinds}
-    needs |= _running_devices(request, profile)
     simple = not wants.shareable and wants.pool is None and not wants.smt and not profile.has_isolated
-    return Outlook(needs, whole=0 if _one_cell_or_none(request, profile, needs[CPU], simple=simple) else 2)
+    whole = 0 if _one_cell_or_none(request, profile, needs[CPU], simple=simple) else 2
+    if not (held := held_while_running(demand, profile)):
+        return Outlook(needs, whole)
+    # Never complete: the CPUs may have to come from other cells than the kubelet's.
+    return Outlook({**needs, **held}, whole, Stops(stops_of(demand, profile).needs), _gathered(demand, profile))
 
 
 def _predicted(request: Request, profile: Profile) -> Outlook:
-    if request.pod_level and profile.pod_level_managers:
+    if request.pod_level and profile.managers.pod_level:
         return Outlook({CPU: 0}, whole=1)
-    managed = request.qos is Qos.GUARANTEED and not request.pod_level
-    running = [container for container in request.containers if container.role is not Role.INIT]
-    cpus = sum(container.cpu for container in running if managed and container.cpu % 1000 == 0)
-    needs: Counter[str] = Counter(_running_devices(request, profile))
-    for container in running if managed and profile.static_memory else ():
-        needs.update({MANAGED + name: amount for name, amount in container.memory if name in profile.memory_kinds})
-    if not cpus and not needs:
+    demand, strict = demand_of(request, profile.managers), request.alignment.strict
+    if not (held := held_while_running(demand, profile)):
         return Outlook(whole=1)
-
-    devices_matter = any(name in profile.device_kinds for name, _ in request.total)
-    exact_cells = profile.simple_devices or not devices_matter
-    apps_only = all(container.role is Role.APP for container in request.containers)
-    one_hint = apps_only and (profile.pod_scope or len(running) == 1)
-    orderly = profile.lowest_cell_first and exact_cells and one_hint
-    kubelet_insists = profile.policy is Policy.SINGLE_NUMA_NODE or (
-        profile.policy is Policy.RESTRICTED and 0 < cpus <= profile.largest_cell * 1000
-    )
-    whole = 2 if cpus or exact_cells or any(key.startswith(MANAGED) for key in needs) else 1
-    if (orderly and kubelet_insists) or _one_cell_or_none(request, profile, cpus, simple=True):
+    stops, cpus = stops_of(demand, profile), held.get(CPU, 0)
+    whole = 2 if profile.simple_devices or held.keys() - profile.device_kinds else 1
+    if stops.one_cell or _one_cell_or_none(request, profile, cpus, simple=True):
         whole = 0
-    if request.alignment.strict:
-        needs.update({name: amount for name, amount in request.total if name in profile.memory_kinds})
-    return Outlook({CPU: cpus, **needs}, whole, orderly)
+    needs: dict[str, float] = {**held, CPU: max(cpus, stops.least_cpus * 1000)}
+    if strict:
+        needs |= {name: amount for name, amount in request.total if name in profile.memory_kinds}
+    return Outlook(needs, whole, stops, strict and _gathered(demand, profile))
 
 
-def _running_devices(request: Request, profile: Profile) -> dict[str, int]:
-    devices: dict[str, int] = {}
-    for container in request.containers if profile.device_kinds else ():
-        for name, count in container.devices:
-            if name in profile.device_kinds and container.role is not Role.INIT:
-                devices[name] = devices.get(name, 0) + count
-    return devices
+def _gathered(demand: Demand, profile: Profile) -> bool:
+    roles = {ask.role for ask in demand.containers if ask.devices}
+    return profile.policy is Policy.NONE and profile.simple_devices and bool(roles) and Role.INIT not in roles
 
 
 def _one_cell_or_none(request: Request, profile: Profile, cpus: float, *, simple: bool) -> bool:

@@ -1,6 +1,8 @@
 """The places where a pod might land, as parallel arrays: what the ranking plugins score."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from operator import and_, or_
 
 import numpy as np
 from msgspec import Struct
@@ -63,7 +65,8 @@ def sites_on(question: Question, columns: Ints) -> Sites:
     """Every outcome that the exact fit can have on these nodes, and few others."""
     arrays = question.arrays
     plan = outlooks(question.request, tuple(arrays.profiles))
-    *needs, whole, lowest_first = plan.table.take(arrays.profile.take(columns), axis=1)
+    table, count = plan.table.take(arrays.profile.take(columns), axis=1), len(plan.keys)
+    needs, (whole, complete, gathered) = table[:count], table[count : count + 3]
     rows = int(arrays.cell_count.take(columns).max(initial=0)) + 1
     rooms = [arrays.grid(key)[1:rows].take(columns, axis=1) for key in plan.keys]
 
@@ -71,10 +74,12 @@ def sites_on(question: Question, columns: Ints) -> Sites:
     cells = np.greater_equal(rooms[0], needs[0], out=possible[1:])
     for room, need in zip(rooms[1 : plan.kubelet_keys], needs[1 : plan.kubelet_keys], strict=True):
         cells &= room >= need
-    if rows > 1 and lowest_first.any():
-        decided = np.logical_or.accumulate(cells, axis=0) & (lowest_first > 0)
-        cells[1:] &= ~decided[:-1]
-        whole[decided[-1]] = 0
+    if rows > 1 and plan.stops:
+        stopped = _stopped(plan.stops, rooms, iter(table[count + 3 :]))
+        cells[1:] &= ~stopped[:-1]
+        whole[(cells & stopped).any(axis=0) & (complete > 0)] = 0
+    for key in plan.devices:
+        cells &= (rooms[key] >= np.maximum(rooms[key], 0).sum(axis=0)) | (gathered == 0) | (needs[key] < 0)
     for room, need in zip(rooms[plan.kubelet_keys :], needs[plan.kubelet_keys :], strict=True):
         cells &= room >= need
 
@@ -83,6 +88,13 @@ def sites_on(question: Question, columns: Ints) -> Sites:
     possible[0] = whole > 0
     row, at = np.nonzero(possible)
     return Sites(question, columns.take(at), row, np.where(row, 1.0, whole.take(at)))
+
+
+def _stopped(stops: tuple[tuple[int, ...], ...], rooms: list[Floats], needs: Iterator[Floats]) -> Bools:
+    """Whether each cell, or a lower one, meets one of the stops."""
+    met = [reduce(and_, [rooms[at] >= next(needs) for at in indexes]) for indexes in stops]
+    stopped: Bools = np.logical_or.accumulate(reduce(or_, met), axis=0)
+    return stopped
 
 
 def _least_width(rooms: list[Floats], needs: list[Floats]) -> Floats:

@@ -19,10 +19,15 @@ _FEW_CORES = "the kubelet would reject it (SMTAlignmentError): needs {need} on w
 _FEW_CPUS = "the kubelet would reject it (UnexpectedAdmissionError): needs {need} of its own; {available} are free"
 
 
+def odd_size(count: int, step: int) -> Refusal | None:
+    return Refusal(Reason.KUBELET_SMT, _ODD_SIZE, CPU, count * 1000, detail=str(step)) if count % step else None
+
+
 class CpuManager:
     def __init__(self, topology: Topology, settings: KubeletSettings) -> None:
         self._settings = settings
         self._packer = packer = Packer(topology, settings)
+        self.step = packer.threads if settings.full_pcpus_only else 1  # what a container's count must divide by
         self._cells = [cell.cpus for cell in topology.cells]
         self._with_cpus = mask_of(index for index, cpus in enumerate(self._cells) if cpus)
         largest = list(accumulate(sorted((cpus.bit_count() for cpus in packer.cells), reverse=True)))
@@ -53,8 +58,8 @@ class CpuManager:
 
     def allocate(self, count: int, free: CpuSet, reusable: CpuSet, cells: CellMask) -> CpuSet | Refusal:
         if self._settings.full_pcpus_only:
-            if count % self._packer.threads:
-                return Refusal(Reason.KUBELET_SMT, _ODD_SIZE, CPU, count * 1000, detail=str(self._packer.threads))
+            if refusal := odd_size(count, self.step):
+                return refusal
             if count > (whole := (free & self._on_unreserved_cores).bit_count()):
                 return Refusal(Reason.KUBELET_SMT, _FEW_CORES, CPU, count * 1000, whole * 1000)
         return self.pick(count, free | reusable, cells)
@@ -71,5 +76,5 @@ class CpuManager:
 
     def _take(self, free: CpuSet, count: int) -> CpuSet:
         if self._settings.distribute_cpus_across_numa:
-            return take_spread(self._packer, free, count, self._packer.threads if self._settings.full_pcpus_only else 1)
+            return take_spread(self._packer, free, count, self.step)
         return self._packer.take(free, count)

@@ -18,7 +18,7 @@ class Ask(Struct, frozen=True):
     devices: Amounts = ()
 
 
-class Demand(Struct, frozen=True):
+class Demand(Struct, frozen=True, cache_hash=True):
     containers: tuple[Ask, ...]
     pod: Ask  # what `pod` scope asks hints for
     pooled: bool = False  # pod-level resources, allocated once and divided among the containers

@@ -31,13 +31,14 @@ class Kubelet:
         cpus = CpuManager(topology, settings)
         capacity = memory_capacity(topology, settings)
         self.reserved_cpus: CpuSet = cpus.reserved
+        self.cpu_step = cpus.step
         self.allocatable_memory = dict(zip(capacity.resources, capacity.allocatable, strict=True))
         self.empty_books = MemoryBooks.empty(capacity)
 
         pod_scope = settings.pod_scope and settings.policy is not Policy.NONE
         pools = {resource: DevicePool(resource, topology) for resource in {d.resource for d in topology.devices}}
         self._machine = Machine(settings.policy, pod_scope, TopologyManager(topology, settings), cpus, pools)
-        self._managers = Managers(
+        self.managers = Managers(
             settings.static_cpus, settings.static_memory, settings.pod_level_resource_managers, pod_scope
         )
         self._too_large = len(topology.cells) > MAX_CELLS and (
@@ -49,7 +50,7 @@ class Kubelet:
         )
 
     def demand(self, request: Request) -> Demand:
-        return demand_of(request, self._managers)
+        return demand_of(request, self.managers)
 
     def aligned(self, ask: Ask) -> Counter[str]:
         """The amounts that the managers would hold for it. CPU is in millicores."""
@@ -62,7 +63,7 @@ class Kubelet:
         """What the managers would give the pod. Its own annotations and the node's totals play no part."""
         if self._too_large:
             return _TOO_LARGE
-        demand = demand_of(request, self._managers)
+        demand = demand_of(request, self.managers)
         free_cpus = self._machine.cpus.allocatable & ~taken_cpus
         attempt = Attempt(self._machine, free_cpus, books, taken_devices, ())
         outcome = admit_pooled(attempt, demand) if demand.pooled else attempt.run(demand)
