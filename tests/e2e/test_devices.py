@@ -14,8 +14,7 @@ DEVICE_CELL = 1
 def test_only_the_pod_that_asks_for_a_device_gets_the_cpus_beside_it(site):
     site.start_both()
     site.offer_devices(DEVICE_CELL)
-    # Without the devices each would go elsewhere. Cell 1 is the first with three free CPUs, cell 0 has the tighter
-    # fit for one, and the last pod would fill cell 1 exactly.
+    # By tightest fit alone, the second pod would join the first, and the last would fill the devices' cell exactly.
     pods = [
         sleeper("plain-first", 3, annotations=STRICT),
         sleeper("with-nic", 1, annotations=STRICT, more={NIC: "1"}),

@@ -31,8 +31,9 @@ def test_why_is_it_pending_what_is_on_the_machine_and_what_would_happen(site, tm
     assert data("explain", "db")["containers"]["app"]["cpus"] == site.status_of(db).cpus
 
     [node] = data("nodes")["nodes"]
-    assert [cell["resources"]["cpu"]["free"] for cell in node["cells"]] == [2, 1, 4, 4]
-    assert f"db 1 {cpus_of(db)} exclusive" in " ".join(text("nodes", NODE).split())
+    free = {0: 2, 1: 4, 2: 4, 3: 4} | {(home := site.cell_of(cpus_of(db))): 1}
+    assert [cell["resources"]["cpu"]["free"] for cell in node["cells"]] == list(free.values())
+    assert f"db {home} {cpus_of(db)} exclusive" in " ".join(text("nodes", NODE).split())
 
     snapshot, web = tmp_path / "snapshot.yaml", tmp_path / "web.json"
     snapshot.write_text(text("snapshot"))
@@ -41,7 +42,7 @@ def test_why_is_it_pending_what_is_on_the_machine_and_what_would_happen(site, tm
     files = "-f", snapshot, "-f", web
     planned = {pod["name"]: pod for pod in data("plan", *files, status=1)["pods"]}
     assert planned["wide"]["node"] is None
-    # Cells 0, 2 and 3 have room for five such pods, and `web` itself is the first.
+    # The other three cells have room for five such pods, and `web` itself is the first.
     assert data("plan", *files, "--how-many", "web", status=1)["howMany"]["copies"] == 4
     shown = [("explain", "wide", 1), ("explain", "db", 0), ("nodes", NODE, 0)]
     printed = [f"$ numafit {' '.join(words)}\n{text(*words, status=status).rstrip()}" for *words, status in shown]
