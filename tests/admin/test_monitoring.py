@@ -10,8 +10,9 @@ from prometheus_client import start_http_server
 from prometheus_client.parser import text_string_to_metric_families
 
 from numafit.agent.metrics import Metrics, PodSample
+from tests.support.chart import CHART
 from tests.support.controlplane import free_port, install, wait_for
-from tests.support.helm import CHART, rendered
+from tests.support.helm import rendered
 from tests.support.live import Probes, heartbeat, node, pod, topology
 
 ALERTS = CHART / "monitoring" / "alerts.yaml"

@@ -19,7 +19,7 @@ _FLAGS = (
 
 
 class Browser:
-    """One tab. `problems` collects the page's exceptions and the browser's complaints, and `requests` what it fetched."""
+    """One tab. `problems` has the page's exceptions and the browser's complaints, and `requests` what it fetched."""
 
     def __init__(self, profile, width=1400, height=1000):
         root = ["--no-sandbox"] if os.geteuid() == 0 else []

@@ -5,10 +5,8 @@ import subprocess
 
 import yaml
 
+from tests.support.chart import CHART
 from tests.support.controlplane import install
-from tests.support.paths import ROOT
-
-CHART = ROOT / "deploy" / "chart"
 
 
 def rendered(**values):

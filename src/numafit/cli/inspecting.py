@@ -1,7 +1,7 @@
 """What `plan`, `explain`, `nodes` and `snapshot` share: where a cluster comes from, and how the answer is printed."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from numafit.admin.live import LiveCluster
     from numafit.cycle.cluster import Cluster
     from numafit.engine.config import Config
-    from numafit.planner import Plan
+    from numafit.formats.schema import Document
+    from numafit.planner import Plan, Planner
+
+MAX_PODS = 500_000
 
 _FILES = "A file, a folder, or - for standard input. It may be repeated."
 Files = Annotated[list[str], typer.Option("--filename", "-f", metavar="FILE", help=_FILES)]
@@ -27,12 +30,30 @@ ConfigFile = Annotated[Path | None, typer.Option("--config", help="A scheduler c
 
 
 def planned(files: list[str], config: Path | None) -> "tuple[Cluster, Plan]":
-    from numafit.planner.files import planner_from
+    planner = filled(files, config)
+    return planner.cluster, planner.schedule()
 
-    planner = planner_from(files, config)
-    plan = planner.schedule()
-    warn(planner.warnings)
-    return planner.cluster, plan
+
+def filled(files: list[str], config: Path | None, notice: "Callable[[Document], None] | None" = None) -> "Planner":
+    """`notice` is called with each manifest."""
+    import logging
+
+    from numafit.formats.oversights import missing_nodes, oversights
+    from numafit.formats.schema import at
+    from numafit.host.files import read_documents
+    from numafit.planner import Planner
+
+    logging.basicConfig(format="warning: %(message)s")
+    planner, warnings = Planner(_read_config(config)), []
+    for where, manifest in read_documents(files):
+        at(where, planner.apply, manifest)
+        if len(planner.cluster.pods) > MAX_PODS:
+            raise InputError(f"{where}: the pods pass the limit of {MAX_PODS:,} for one plan; plan fewer")
+        warnings += (f"{where}: {text}" for text in oversights(manifest))
+        if notice:
+            notice(manifest)
+    warn([*planner.warnings, *warnings, *missing_nodes(planner.cluster)])
+    return planner
 
 
 def live(kubeconfig: Path | None, context: str | None) -> "LiveCluster":
@@ -44,12 +65,16 @@ def live(kubeconfig: Path | None, context: str | None) -> "LiveCluster":
 
 
 def configuration(path: Path | None) -> "Config":
+    config = _read_config(path)
+    warn(config.warnings)
+    return config
+
+
+def _read_config(path: Path | None) -> "Config":
     from numafit.formats.config import default_config, parse_config
     from numafit.host.files import read_file
 
-    config = parse_config(read_file(path), str(path)) if path else default_config()
-    warn(config.warnings)
-    return config
+    return parse_config(read_file(path), str(path)) if path else default_config()
 
 
 def check_one_source(files: list[str] | None, kubeconfig: Path | None, context: str | None) -> None:

@@ -13,6 +13,7 @@ from numafit.model.errors import InputError, shown
 
 _JSON_START = re.compile(r'[\s\[]*\{\s*"')
 _SPACE = re.compile(r"\s*")
+_HELM_PULL = {"Pulled", "Digest"}  # `helm template oci://...` prints these two lines above the objects
 
 
 def parse_documents(data: bytes, source: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -102,7 +103,7 @@ def _objects(value: object, where: str, implied: dict[str, Any] | None = None) -
             # The API server leaves kind and apiVersion out of the items of a typed list, such as PodList.
             typed = {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List")}
             yield from _objects(value["items"], where, typed if named and typed["kind"] else None)
-        elif value:
+        elif value and value.keys() != _HELM_PULL:
             yield where, implied | value if implied and "kind" not in value else value
     elif value is not None:
         raise InputError(f"{where}: {shown(value)} is not an object; write a mapping with fields such as `kind: Pod`")

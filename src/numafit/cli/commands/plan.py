@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from numafit.cli.inspecting import ConfigFile, Files, planned, show, warn
+from numafit.cli.inspecting import ConfigFile, Files, filled, planned, show
 from numafit.cli.output import OUTPUT, print_data, print_text
 from numafit.model.errors import InputError, shown
 
@@ -53,23 +53,17 @@ def command(
 
 def _count(files: list[str], config: Path | None, name: str | None, namespace: str | None, output: Format) -> bool:
     """Says whether the files' own pods fit."""
-    from numafit.formats.schema import at
-    from numafit.host.files import read_documents
     from numafit.planner.copies import Workloads
-    from numafit.planner.files import planner_from
     from numafit.planner.how_many import how_many
     from numafit.render.plan_text import summary
     from numafit.render.text import Prose
 
     if output is Format.HTML:
         raise InputError("--how-many has no page; use -o text, json or yaml")
-    planner, workloads = planner_from((), config), Workloads()
-    for where, manifest in read_documents(files):
-        at(where, planner.apply, manifest)
-        workloads.notice(manifest)
+    workloads = Workloads()
+    planner = filled(files, config, workloads.notice)
     workload = workloads.find(name, namespace)
     plan = planner.schedule()
-    warn(planner.warnings)
     count = how_many(planner, workload)
     if output is Format.TEXT:
         show(Prose(summary(plan.pods)))
