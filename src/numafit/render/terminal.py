@@ -106,7 +106,7 @@ def _legend(keys: Sequence[Key]) -> Table:
     table.add_column(no_wrap=True)
     table.add_column(overflow="fold")
     table.add_column(no_wrap=True, style="dim")
-    table.add_column(overflow="fold", width=min(36, 2 + max(len(key.cpus) for key in keys)))
+    table.add_column(overflow="fold", width=min(_WIDEST_CPU_LIST, 2 + max(len(key.cpus) for key in keys)))
     for key in keys:
         table.add_row(Text.assemble(_symbol(key.mark)), Text(key.mark.meaning), key.note, _cpu_list(key.cpus))
     return table

@@ -44,7 +44,7 @@ function tile(text, [, meaning, colour, solid], title = meaning) {
 function drawCell(cell, node, picked) {
   const drawCpu = (cpu) => {
     const mark = node.legend[node.marks[cpu]];
-    const element = tile(`${cpu}${mark[2] ? mark[0] : ""}`, mark, `CPU ${cpu}: ${mark[1]}`);
+    const element = tile([`${cpu}`, mark[2] && make("small", "", mark[0])], mark, `CPU ${cpu}: ${mark[1]}`);
     element.classList.toggle("aside", picked.size > 0 && !picked.has(mark[1]));
     return element;
   };
