@@ -84,6 +84,8 @@ def _groups(search: Search, columns: Ints) -> Iterator[tuple[Refusal, Ints, int]
     for index in take(np.isin(arrays.twin[columns], list(by_twin))) if by_twin else ():
         yield by_twin[arrays.twin[columns[index]]], np.array([index]), index
 
+    if not left.any():
+        return
     # The rest were ruled out by a grid. An exact fit of the best of each kind words it.
     plan = outlooks(request, tuple(arrays.profiles))
     cells = np.ones((arrays.rows - 1, len(columns)), np.bool_)

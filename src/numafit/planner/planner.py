@@ -12,6 +12,7 @@ from numafit.cycle.decisions import Bind, Decision, Preempt, Wait
 from numafit.engine.config import Config
 from numafit.engine.published import as_it_stands, published
 from numafit.formats.config import default_config, read_config
+from numafit.formats.markers import is_agent_down
 from numafit.formats.objects import Kind, describe, read_object
 from numafit.formats.pod import DEFAULT_NAMESPACE
 from numafit.formats.schema import Document, Metadata, at, convert
@@ -53,6 +54,8 @@ class Planner:
                 self.warnings.append(f"{describe(item)} is not planned; add its pods to count them")
             elif (obj := read_object(item, kind)) is not None:
                 self.apply_object(obj)
+                if isinstance(obj, NodeReport) and obj.agent:
+                    self.cluster.set_agent_down(obj.name, is_agent_down(item))
 
     def apply_object(self, obj: Object) -> None:
         """As `apply`, for an object that has already been read."""
