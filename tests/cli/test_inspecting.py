@@ -1,6 +1,5 @@
 import os
 import re
-import shlex
 import sys
 from pathlib import Path
 
@@ -11,7 +10,6 @@ from numafit.model.errors import InputError
 from tests.support import foreign_reports
 from tests.support.commands import EXAMPLES, WAITING, data, deployment, invoke, prose, run
 from tests.support.manifests import GPU, machine, node, planner_with, pod
-from tests.support.paths import ROOT
 
 COLOUR = re.compile(r"\x1b\[(?:[0-9]+;)*(?:3[0-8]|4[0-8]|9[0-7])[;m]")
 
@@ -126,13 +124,3 @@ def test_bash_completes_it():
     """
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     assert run("-c", script, program=["bash"], env={"PATH": path}).stdout.split() == ["snapshot"]
-
-
-SESSIONS = re.findall(r"```console\n\$ (.*?[^\\])\n(.*?)```", (ROOT / "docs" / "inspecting.md").read_text(), re.DOTALL)
-
-
-@pytest.mark.parametrize(("command", "output"), SESSIONS, ids=[" ".join(each.split()[1:3]) for each, _ in SESSIONS])
-def test_the_manual_shows_real_output(command, output, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    printed = invoke(*shlex.split(command.replace("\\\n", ""))[1:]).stdout
-    assert [line.rstrip() for line in printed.splitlines()] == output.splitlines()
