@@ -3,8 +3,7 @@ import asyncio
 import pytest
 
 from numafit.kube.client import connect
-from numafit.kube.leases import AGENT_SELECTOR, Election, keep_heartbeat
-from tests.support.controlplane import wait_for
+from numafit.kube.leases import AGENT_SELECTOR, Election, renew_heartbeat
 
 
 @pytest.fixture
@@ -36,9 +35,6 @@ async def test_a_leader_that_is_cut_off_stands_down_before_the_next_one_starts(c
 
 async def test_a_heartbeat_names_its_node_however_long_the_name(plane, client):
     node = "n" * 250
-    beating = asyncio.create_task(keep_heartbeat(client, "default", node))
-    leases = await asyncio.to_thread(
-        wait_for, lambda: plane.api.list("coordination.k8s.io/v1", "Lease", labelSelector=AGENT_SELECTOR)
-    )
-    beating.cancel()
+    await renew_heartbeat(client, "default", node, "its-uid")
+    leases = plane.api.list("coordination.k8s.io/v1", "Lease", labelSelector=AGENT_SELECTOR)
     assert [lease["spec"]["holderIdentity"] for lease in leases] == [node]

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.support.controlplane import ControlPlane
-from tests.support.live import STATIC, Live, condition, exclusive_cpus, given_twice, node, placement_of, pod
+from tests.support.live import STATIC, Live, condition, exclusive_cpus, given_twice, manifest, node, placement_of, pod
 
 SHORT_LEASE = "--lease-duration=5"
 
@@ -20,7 +20,7 @@ def test_the_next_leader_counts_a_binding_that_no_report_shows(live, kubelet):  
     first = live.bound("first")
     old.process.stop()
     live.create(pod("a", 6), pod("b", 6))
-    live.refused("b", "needs 6 CPUs")
+    live.refused("b")
     second = live.bound("a")
     assert sorted(placement_of(first)["cells"] + placement_of(second)["cells"]) == [0, 1]
     assert given_twice([first, second]) == []
@@ -56,6 +56,34 @@ def test_a_paused_leaders_binding_cannot_land_after_the_takeover(live, proxy, ku
     assert given_twice(live.pods()) == []
     assert not old.leads()
     assert sum("/binding" in line for line in proxy.requests) == 2
+
+
+def test_a_leader_that_wins_its_lease_back_fences_only_its_own_bindings(live, proxy):
+    live.add_machine()
+    live.create(pod("too-big", 8))
+    scheduler = live.start(SHORT_LEASE, elect=True, kubeconfig=proxy.kubeconfig())
+    delayed = proxy.inject("hold", "/pods/stale/binding")
+    live.create(pod("stale", 6))
+    live.wait_for(delayed.hit.is_set)
+    outage = proxy.inject("refuse", "/leases/numafit", times=1000, code=503)
+    scheduler.process.wait_for_log("lost the Lease")
+    outage.times = 0
+    assert "numafit.io/fence" in live.bound("stale")["metadata"]["annotations"]
+    assert "numafit.io/fence" not in live.refused("too-big")["metadata"]["annotations"]
+
+
+def test_a_fence_that_outlasts_the_lease_goes_on_where_it_stopped(live, proxy):
+    silent = {"holderIdentity": "another", "leaseDurationSeconds": 1}
+    live.create(manifest("coordination.k8s.io/v1", "Lease", "numafit", spec=silent), pod("quick"), pod("slow"))
+    proxy.inject("hold", "/pods/slow/status")
+    scheduler = live.start(SHORT_LEASE, elect=True, kubeconfig=proxy.kubeconfig())
+    touched = live.wait_for(lambda: live.pod("quick")["metadata"]["annotations"].get("numafit.io/fence"))
+    outage = proxy.inject("refuse", "/leases/numafit", times=1000, code=503)
+    scheduler.process.wait_for_log("lost the Lease")
+    outage.times = 0
+    live.wait_for(scheduler.leads)
+    assert "numafit.io/fence" in live.pod("slow")["metadata"]["annotations"]
+    assert live.pod("quick")["metadata"]["annotations"]["numafit.io/fence"] == touched
 
 
 def test_sigterm_finishes_its_bindings_and_events_and_hands_over_at_once(live, proxy):

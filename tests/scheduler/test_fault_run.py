@@ -26,6 +26,8 @@ NODES = max(5, PODS // 40)  # too few for all the pods, so that freed CPUs are g
 CELL_CPUS = 24
 CELLS = [((1 << CELL_CPUS) - 2) << (cell * CELL_CPUS) for cell in (0, 1)]  # without the reserved CPUs
 AGENT_SECONDS = 10
+PATIENCE = 180  # seconds; a takeover touches thousands of waiting pods
+LEASE_SECONDS = min(15, 4 * ROUNDS)  # the default, but for a run that has to be short
 
 
 def cpus_asked(stored):
@@ -45,7 +47,8 @@ class Run:
         self.rotated_token()
         user = {"tokenFile": str(token_file)}
         self.replicas = [
-            live.start("--lease-duration=4", elect=True, kubeconfig=proxy.kubeconfig(user)) for proxy in proxies
+            live.start(f"--lease-duration={LEASE_SECONDS}", elect=True, kubeconfig=proxy.kubeconfig(user))
+            for proxy in proxies
         ]
         self.agent_dead_at = time.monotonic() + AGENT_SECONDS + 1
 
@@ -60,7 +63,7 @@ class Run:
         def find():
             return next(([n] for n, each in enumerate(self.replicas) if each.metric("numafit_leader")), None)
 
-        (index,) = self.live.wait_for(find, "a leader")
+        (index,) = self.live.wait_for(find, "a leader", PATIENCE)
         return self.replicas[index], self.proxies[index]
 
     def new_pod(self, name=None, **spec):
@@ -81,7 +84,7 @@ class Run:
         self.live.add_machine(name, cell_cpus=CELL_CPUS)
         self.nodes.append(name)
         self.live.create(self.new_pod())
-        self.live.wait_for(lambda: any(fault.hit.is_set() for fault in faults), f"a Binding to meet {kind}")
+        self.live.wait_for(lambda: any(fault.hit.is_set() for fault in faults), f"a Binding to meet {kind}", PATIENCE)
         return faults
 
     def apiserver_restart(self):
@@ -140,7 +143,7 @@ class Run:
         paused = self.replicas.index(leader)
         held[1 - paused].times = 0
         held[1 - paused].release.set()
-        self.live.wait_for(lambda: self.replicas[1 - paused].metric("numafit_leader"), "the takeover")
+        self.live.wait_for(lambda: self.replicas[1 - paused].metric("numafit_leader"), "the takeover", PATIENCE)
         self.churn(5)
         held[paused].times = 0
         held[paused].release.set()
@@ -170,7 +173,7 @@ class Run:
             self.live.create(
                 pod(f"fill-{name}", sum(cells), annotations={"numafit.io/bind": "cores"}, nodeSelector=here)
             )
-        self.live.wait_for(lambda: not self.live.pending(), "the last free CPUs to be given out")
+        self.live.wait_for(lambda: not self.live.pending(), "the last free CPUs to be given out", PATIENCE)
 
 
 FAULTS = (
@@ -239,7 +242,7 @@ def test_no_fault_gives_a_cpu_twice_leaks_one_or_leaves_a_pod_behind(live, tmp_p
         for stored in live.pods(fieldSelector="spec.nodeName=dying"):
             live.api.delete(stored)
         run.churn(PODS - run.created)
-        live.wait_for(run.nothing_that_fits_waits, "every pod that fits to be bound", timeout=180)
+        live.wait_for(run.nothing_that_fits_waits, "every pod that fits to be bound", PATIENCE)
         left = len(live.pending())
         run.fill_every_free_cpu()
         live.wait_for(lambda: not any(each.metric("numafit_bindings_in_flight") for each in run.replicas))

@@ -159,6 +159,39 @@ def test_an_unreadable_object_harms_only_itself_and_frees_nothing(live):
     assert live.bound("c")["spec"]["nodeName"] == "bad-pod"
 
 
+def test_a_huge_annotation_harms_only_its_own_pod(live):
+    live.add_machine()
+    live.create(pod("deep", nodeName="m", annotations={"numafit.io/placement": "[" * 100_000}))
+    live.create(pod("wide", nodeName="m", annotations={"cpuset": '{"app": {"0": {"elems": {"99999999999": {}}}}}'}))
+    live.create(pod("long", annotations={"numafit.io/policy": "x" * 200_000}), pod("sound", 4))
+    live.start()
+    assert len(condition(live.refused("long", "unknown value"))["message"]) < 1000
+    assert exclusive_cpus(live.bound("sound")).bit_count() == 4
+
+
+def test_metrics_show_a_misprediction_free_memory_and_stranded_devices(live):
+    machine, gpu = topology("m", kubelet=STATIC), "example.com/gpu"
+    machine["spec"]["devices"] = [{"resource": gpu, "id": f"gpu{cell}", "cells": [cell]} for cell in (0, 1)]
+    live.create(node("m"), machine)
+    scheduler = live.start()
+    free = [scheduler.metric("numafit_cell_free_memory_bytes", cell=cell) for cell in "01"]
+    assert scheduler.metric("numafit_stranded_devices") == 0
+    live.create(pod("full", 7))
+    full = live.bound("full")
+    assert placement_of(full)["cells"] == [0]
+    assert scheduler.metric("numafit_stranded_devices", resource=gpu) == 1
+    assert [scheduler.metric("numafit_cell_free_memory_bytes", cell=cell) for cell in "01"] == [
+        free[0] - (64 << 20),
+        free[1],
+    ]
+
+    report = reported(full)
+    report[full["metadata"]["uid"]]["containers"]["app"]["cpus"] = "9-15"
+    live.api.patch(machine, {"status": {"pods": report}})
+    live.wait_for(lambda: scheduler.metric("numafit_mispredictions_total") == 1)
+    assert [scheduler.metric("numafit_cell_free_cpus", cell=cell) for cell in "01"] == [7, 0]
+
+
 def test_a_late_binding_claim_is_provisioned_before_its_pod_is_bound(live):
     selected = "volume.kubernetes.io/selected-node"
     size = {"accessModes": ["ReadWriteOnce"], "storageClassName": "late"}

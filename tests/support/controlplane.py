@@ -283,3 +283,4 @@ def schemaless_crd(api_version, kind, plural, *, namespaced=False, status_subres
 
 if __name__ == "__main__":
     asyncio.run(_solve_and_install(Path(sys.argv[1]), sys.argv[2:]))
+    os._exit(0)  # the installer's threads can crash an interpreter that is shutting down

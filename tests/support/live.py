@@ -121,7 +121,9 @@ class Replica(Probes):
         return self.metric("numafit_leader") == 1
 
     def errors(self):
-        return [line for line in self.process.log.splitlines() if '"level":"error"' in line or line[:1] != "{"]
+        lines = (line for line in self.process.log.splitlines() if '"level":"error"' in line or line[:1] != "{")
+        # That is how uvloop speaks of a request that was cancelled in its TLS handshake.
+        return [line for line in lines if not ("Fatal error on SSL protocol" in line and "handler is closed" in line)]
 
 
 class Live:

@@ -23,20 +23,24 @@ def heartbeat_name(node: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"numafit-agent-{hashlib.sha256(node.encode()).hexdigest()}"
 
 
-async def keep_heartbeat(client: Client, namespace: str, node: str, node_uid: str = "") -> None:
-    """Renew the node's Lease until cancelled. With `node_uid`, the Lease is deleted with its Node."""
+async def renew_heartbeat(client: Client, namespace: str, node: str, node_uid: str) -> None:
+    """Raises NumafitError or TimeoutError. The Node owns the Lease, so it is deleted with it."""
     name = heartbeat_name(node)
-    meta: Object = {"name": name, "labels": {AGENT_LABEL: "true"}}
-    if node_uid:
-        meta["ownerReferences"] = [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid}]
+    owner = {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid}
+    meta = {"name": name, "labels": {AGENT_LABEL: "true"}, "ownerReferences": [owner]}
+    spec = {"holderIdentity": node, "leaseDurationSeconds": HEARTBEAT_SECONDS, "renewTime": timestamp()}
+    lease = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": meta, "spec": spec}
+    async with asyncio.timeout(HEARTBEAT_SECONDS / 4):
+        await client.apply(LEASES.path(name, namespace), lease)
+
+
+async def keep_heartbeat(client: Client, namespace: str, node: str, node_uid: str) -> None:
+    """Renew the node's Lease until cancelled."""
     while True:
-        spec = {"holderIdentity": node, "leaseDurationSeconds": HEARTBEAT_SECONDS, "renewTime": timestamp()}
-        lease = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": meta, "spec": spec}
         try:
-            async with asyncio.timeout(HEARTBEAT_SECONDS / 4):
-                await client.apply(LEASES.path(name, namespace), lease)
+            await renew_heartbeat(client, namespace, node, node_uid)
         except (NumafitError, TimeoutError) as error:
-            log.warning("cannot renew the heartbeat", extra={"lease": f"{namespace}/{name}", "error": str(error)})
+            log.warning("cannot renew the heartbeat", extra={"error": str(error)})
             await asyncio.sleep(HEARTBEAT_SECONDS / 20)
         else:
             await asyncio.sleep(HEARTBEAT_SECONDS / 4)
@@ -61,7 +65,7 @@ class Election:
         return time.monotonic() < self._held_until
 
     async def acquire(self) -> bool:
-        """Wait to become the leader. True if the last one did not release the Lease, and so may still be writing."""
+        """Wait to become the leader. True if it was taken from another, who may still be writing."""
         while not await self._try(self._duration * 2 / 3):  # noqa: ASYNC110
             await asyncio.sleep(self._retry)
         unseated, self._unseated = self._unseated, False
@@ -102,7 +106,6 @@ class Election:
         spec, now = self._lease["spec"], timestamp()
         holder = spec.get("holderIdentity")
         if holder == self._identity:
-            self._unseated |= not self.held  # our own writes of an earlier term count too
             await self._write(renewTime=now)
             return True
         if holder and time.monotonic() < self._changed_at + spec.get("leaseDurationSeconds", self._duration):

@@ -5,11 +5,12 @@ Every Binding names the pod's resourceVersion, so any write to the pod makes the
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from uuid import uuid4
 
 from numafit.kube.client import ApiError, Client, Object, backoff
 from numafit.kube.resources import PODS
+from numafit.model.pod import Pod
 
 log = logging.getLogger(__name__)
 
@@ -25,12 +26,35 @@ async def touch(client: Client, namespace: str, name: str) -> Object:
     return await client.patch(PODS.path(name, namespace, "status"), patch)
 
 
-async def fence_pending_pods(client: Client, wanted: Callable[[Object], bool]) -> int:
-    """Touch every unbound pod that is `wanted`, and return how many there were."""
-    pods = await _pending(client, wanted)
-    queue = iter(pods)
-    await asyncio.gather(*(_touch_all(client, queue) for _ in range(_TOUCHERS)))
-    return len(pods)
+class Fence:
+    """What is left to do outlives a term, or a long fence whose own load costs the Lease would never end."""
+
+    def __init__(self, client: Client, wanted: Callable[[Object], bool]) -> None:
+        self._client, self._wanted = client, wanted
+        self._doubt_all = False
+        self._doubted: set[tuple[str, str]] = set()  # namespace and name
+
+    def doubt_all(self) -> None:
+        """Another leader may have a Binding on its way for any unbound pod that is `wanted`."""
+        self._doubt_all = True
+
+    def doubt(self, pods: Iterable[Pod]) -> None:
+        self._doubted.update((pod.namespace, pod.name) for pod in pods)
+
+    async def close(self) -> int:
+        """Touch every pod that is in doubt, and return how many there were."""
+        if self._doubt_all:
+            self._doubted.update(await _pending(self._client, self._wanted))
+            self._doubt_all = False
+        pods = sorted(self._doubted)
+        queue = iter(pods)
+        await asyncio.gather(*(self._touch_all(queue) for _ in range(_TOUCHERS)))
+        return len(pods)
+
+    async def _touch_all(self, pods: Iterator[tuple[str, str]]) -> None:
+        for pod in pods:
+            await _insist(self._client, *pod)
+            self._doubted.discard(pod)
 
 
 async def _pending(client: Client, wanted: Callable[[Object], bool]) -> list[tuple[str, str]]:
@@ -48,18 +72,17 @@ async def _pending(client: Client, wanted: Callable[[Object], bool]) -> list[tup
             await asyncio.sleep(next(pauses))
 
 
-async def _touch_all(client: Client, pods: Iterator[tuple[str, str]]) -> None:
-    for namespace, name in pods:
-        tries, pauses = 0, backoff()
-        while True:
-            try:
-                await touch(client, namespace, name)
-                break
-            except ApiError as error:
-                tries += error.status not in (0, 401, 429)
-                if error.status == 404:
-                    break
-                if tries == _TRIES:
-                    log.error("cannot fence a pod", extra={"pod": f"{namespace}/{name}", "error": str(error)})
-                    break
-            await asyncio.sleep(next(pauses))
+async def _insist(client: Client, namespace: str, name: str) -> None:
+    tries, pauses = 0, backoff()
+    while True:
+        try:
+            await touch(client, namespace, name)
+            return
+        except ApiError as error:
+            tries += error.status not in (0, 401, 429)
+            if error.status == 404:
+                return
+            if tries == _TRIES:
+                log.error("cannot fence a pod", extra={"pod": f"{namespace}/{name}", "error": str(error)})
+                return
+        await asyncio.sleep(next(pauses))

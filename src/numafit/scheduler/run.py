@@ -14,7 +14,6 @@ from numafit.kube.client import Client, connect
 from numafit.kube.leases import Election
 from numafit.kube.resources import PODS
 from numafit.scheduler.configfile import ConfigFile
-from numafit.scheduler.fence import fence_pending_pods
 from numafit.scheduler.hooks import start_hooks
 from numafit.scheduler.scheduler import Scheduler
 from numafit.scheduler.settings import Settings
@@ -56,7 +55,7 @@ async def run(settings: Settings) -> None:
                 chores += await start_hooks(settings.hooks, servers, client, scheduler, settings.names, namespace)
             chores += [scheduler.feed.run(), scheduler.keep_time(), *([_reload(file, scheduler)] if file else [])]
             async with asyncio.TaskGroup() as tasks:
-                running = [tasks.create_task(chore) for chore in (*chores, _serve(client, scheduler, election))]
+                running = [tasks.create_task(chore) for chore in (*chores, _serve(scheduler, election))]
                 await stopping.wait()
                 drained = await _drain(scheduler)
                 for task in running:
@@ -70,7 +69,7 @@ def _own_namespace(client: Client) -> str:
     return client.credentials.namespace if client.credentials.in_cluster else _LEASE_NAMESPACE
 
 
-async def _serve(client: Client, scheduler: Scheduler, election: Election | None) -> None:
+async def _serve(scheduler: Scheduler, election: Election | None) -> None:
     began = time.monotonic()
     await scheduler.feed.synced()
     nodes, pods = len(scheduler.cluster.ledger.arrays.entries), len(scheduler.cluster.pods)
@@ -81,17 +80,18 @@ async def _serve(client: Client, scheduler: Scheduler, election: Election | None
     if election is None:
         return await scheduler.schedule()
     while True:
-        unseated = await election.acquire()
+        if await election.acquire():
+            scheduler.fence.doubt_all()
         async with asyncio.TaskGroup() as tasks:
-            term = tasks.create_task(_take_over(client, scheduler, fence=unseated))
+            term = tasks.create_task(_take_over(scheduler))
             await election.hold()
             term.cancel()
         scheduler.stand_down()
         log.warning("lost the Lease; standing by")
 
 
-async def _take_over(client: Client, scheduler: Scheduler, *, fence: bool) -> None:
-    fenced = await fence_pending_pods(client, scheduler.may_bind) if fence else 0
+async def _take_over(scheduler: Scheduler) -> None:
+    fenced = await scheduler.fence.close()
     await scheduler.feed.watches[PODS].relist()  # a standby's watch may lag behind the last leader's Bindings
     log.info("leading", extra={"fenced": fenced})
     await scheduler.schedule()

@@ -21,6 +21,7 @@ from numafit.model.refusal import Reason, Refusal
 from numafit.scheduler.annotations import binding_annotations, plugin_lists
 from numafit.scheduler.binder import Binder, Binding, Outcome
 from numafit.scheduler.feed import Feed
+from numafit.scheduler.fence import Fence
 from numafit.scheduler.groups import Groups
 from numafit.scheduler.marker import has_marker
 from numafit.scheduler.metrics import Metrics
@@ -49,6 +50,7 @@ class Scheduler:
         self.cluster = Cluster(config, names)
         self.feed = Feed(client, self.cluster, self._observe, self._wake.set)
         self.binder = Binder(client, self.holds_office, self._binding_done)
+        self.fence = Fence(client, self._may_bind)
         self.reporter = Reporter(client, identity, lambda: self.binder.backlog > 0, self._still_waiting)
         self.metrics = Metrics(self.cluster, self.feed, self.reporter.outboxes, self.leading)
         self._groups = Groups(client, names, self.reporter.urgent)
@@ -60,10 +62,6 @@ class Scheduler:
     def holds_office(self) -> bool:
         """Whether Bindings that are planned already may still go out."""
         return self._in_office and self._has_lease()
-
-    def may_bind(self, document: Object) -> bool:
-        """Whether a leader could have a Binding on its way for this pending pod. A takeover fences those."""
-        return document["spec"].get("schedulerName") in self._names or has_marker(document)
 
     def bind(self, decision: Bind) -> asyncio.Task[Outcome]:
         """The ledger must hold the placement, and `cluster.reserved` the pod. A failure frees both."""
@@ -106,11 +104,15 @@ class Scheduler:
         self._in_office = False
         self.binder.abandon()
         self.reporter.stand_down()
+        self.fence.doubt(self.cluster.pods[uid] for uid in self._sent & self.cluster.reserved)
         self._sent.clear()
         self._free_unsent()
         for uid in list(self.cluster.ledger.claimed):
             self.cluster.ledger.drop_claim(uid)
         self.cluster.doomed.clear()
+
+    def _may_bind(self, document: Object) -> bool:
+        return document["spec"].get("schedulerName") in self._names or has_marker(document)
 
     def _step(self, cycle: Cycle) -> list[Decision]:
         try:
