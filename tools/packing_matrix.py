@@ -57,7 +57,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--match", default="", help="run only the rows whose label has this text")
     parser.add_argument("--orders", type=int, default=5)
-    parser.add_argument("--seed", type=int, default=0, help="of the first order; 1000 to 1039 were used for tuning")
+    parser.add_argument("--seed", type=int, default=0, help="of the first order; tune only on 1000 and up")
     options = parser.parse_args()
     fill = Fill(DEMAND, range(options.seed, options.seed + options.orders))
 

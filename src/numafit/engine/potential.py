@@ -9,6 +9,7 @@ from numafit.engine.index.arrays import Floats
 
 HEAVIEST = 2.0**34  # times the most slots of every kind, it is still a whole number that a float holds exactly
 _MOST_SLOTS = 4096  # where a request is tiny, or memory is unknown
+_LATER_SHARE = 0.35
 _TABLE_SIZE = 1 << 18
 _OTHER_LEVELS = 8
 
@@ -21,11 +22,22 @@ def slots(needs: Floats, rooms: Floats) -> Floats:
 class Potential:
     """Its weights are whole numbers, so a sum is the same in any order, for one room as among thousands."""
 
-    def __init__(self, needs: Floats, weights: Floats) -> None:
-        self._per_unit, self._weights = _per_unit(needs), weights
+    def __init__(self, needs: Floats, weights: Floats, beside: Floats) -> None:
+        """`beside[r, d]` is how much of resource r goes with each unit of device d."""
+        # Part of a plain kind's weight is for the slots that remain once the room's free devices have found pods.
+        # So a pod that is greedy for its device spoils a slot when it comes, and not only when the cell fills up.
+        plain = ~needs[beside.any(axis=0)].any(axis=0) & beside.any()
+        later = np.floor(weights * _LATER_SHARE) * plain
+        self._per_unit, self._weights = _per_unit(needs), weights - later
+        self._later_per_unit, self._later_weights = self._per_unit[:, plain], later[plain]
+        self._beside = beside[:, :, None]
 
     def worth(self, rooms: Floats) -> Floats:
-        return self._weights @ _slots(self._per_unit, rooms)
+        worth: Floats = self._weights @ _slots(self._per_unit, rooms)
+        if len(self._later_weights):
+            left = np.maximum(rooms - (self._beside * rooms).max(axis=1), 0)
+            worth += self._later_weights @ _slots(self._later_per_unit, left)
+        return worth
 
     def loss(self, rooms: Floats, taken: Floats) -> Floats:
         count = rooms.shape[1]
@@ -36,23 +48,25 @@ class Potential:
 class TabulatedPotential(Potential):
     """Keeps the worth of rooms on a grid, each worked out when first met. It trades a little accuracy for speed."""
 
-    def __init__(self, needs: Floats, weights: Floats, largest: Floats) -> None:
-        super().__init__(needs, weights)
+    def __init__(self, needs: Floats, weights: Floats, beside: Floats, largest: Floats) -> None:
+        super().__init__(needs, weights, beside)
         # Steps are powers of two, of cores and of bytes, so that round requests fall on the grid.
         steps = np.maximum(1, _power_of_two(largest / _OTHER_LEVELS))
         levels = np.sqrt(_TABLE_SIZE / np.prod(largest[2:] // steps[2:] + 1))
         steps[:2] = 1000 * _power_of_two(largest[0] / 1000 / levels), _power_of_two(largest[1] / levels)
         self._steps, self._top = steps[:, None], (largest // steps)[:, None]
+        self._per_step = 1 / self._steps
         self._shape = tuple(int(top) + 1 for top in self._top[:, 0])
         self._strides = np.cumprod([1.0, *self._shape[:0:-1]])[::-1].copy()
         self._table = np.full(self._shape, -1.0).ravel()
 
     def loss(self, rooms: Floats, taken: Floats) -> Floats:
-        levels = rooms / self._steps
+        levels = rooms + 0.5  # as in _slots
+        levels *= self._per_step
         np.minimum(np.floor(levels, out=levels), self._top, out=levels)
         before = self._look_up(levels)
         # In whole steps, so that a small pod does not merely seek the rooms where it crosses no line of the grid.
-        levels -= np.rint(taken / self._steps)
+        levels -= np.rint(taken * self._per_step)
         before -= self._look_up(np.maximum(levels, 0, out=levels))
         return before
 
@@ -67,7 +81,8 @@ class TabulatedPotential(Potential):
 
 
 def _per_unit(needs: Floats) -> Floats:
-    return np.divide(1, needs, out=np.full(needs.shape, np.inf), where=needs > 0)[:, :, None]
+    per_unit: Floats = np.divide(1, needs, out=np.full(needs.shape, np.inf), where=needs > 0)
+    return per_unit[:, :, None]
 
 
 def _slots(per_unit: Floats, rooms: Floats) -> Floats:

@@ -41,6 +41,7 @@ class Prices:
         # The root keeps a rare large kind among many common small ones.
         kept = self._heaviest(needs, np.sqrt(counts), _MOST_KINDS)
         needs, counts = needs[:, kept], counts[kept]
+        beside = _beside_devices(needs, counts, np.array([name in question.devices for name in self.resources]))
         cell = np.array([arrays.scale(name) for name in self.resources])
         wide = ((needs > cell[:, None]) & (self._per_total > 0)[:, None]).any(axis=0)
         if not is_small(arrays):
@@ -55,8 +56,8 @@ class Prices:
         weights = np.ceil(weights * (HEAVIEST / weights.max())) if weights.any() else weights
         self._fleet_worth = float((weights * supply).sum())
         largest = None if arrays.cell_count.sum() + (arrays.cell_count == 0).sum() <= _MOST_EXACT_CELLS else sizes
-        self._in_cells = _potential(needs[:, ~wide], weights[~wide], largest)
-        self._on_nodes = _potential(needs[:, wide], weights[wide], largest)
+        self._in_cells = _potential(needs[:, ~wide], weights[~wide], beside, largest)
+        self._on_nodes = _potential(needs[:, wide], weights[wide], np.zeros_like(beside), largest)
 
     def points(self, sites: Sites) -> Floats:
         """0 if no slot is lost, and about 50 if the pod takes its own share of all that are left."""
@@ -100,6 +101,15 @@ def _resources(kinds: list[tuple[int, dict[str, int]]], devices: tuple[str, ...]
     return CPU, MEMORY, *others[:_MOST_OTHER_RESOURCES]
 
 
+def _beside_devices(needs: Floats, counts: Floats, is_device: Bools) -> Floats:
+    """For each device, a column of the CPU and memory that the commonest kind asks for with one of them."""
+    beside = np.zeros((len(needs), len(needs)))
+    for device in np.flatnonzero(is_device & needs.any(axis=1)):
+        usual = needs[:, (counts * (needs[device] > 0)).argmax()]
+        beside[:2, device] = usual[:2] // usual[device]
+    return beside
+
+
 def _gather(grids: list[Floats], index: Ints) -> Floats:
     rooms = np.empty((len(grids), len(index)))
     for grid, room in zip(grids, rooms, strict=True):
@@ -134,11 +144,11 @@ def _supply(arrays: Arrays, resources: tuple[str, ...], columns: Ints, needs: Fl
     return supply * (len(arrays.entries) / len(columns))
 
 
-def _potential(needs: Floats, weights: Floats, node_sizes: Floats | None) -> Potential | None:
+def _potential(needs: Floats, weights: Floats, beside: Floats, node_sizes: Floats | None) -> Potential | None:
     if not len(weights):
         return None
     if node_sizes is None:
-        return Potential(needs, weights)
+        return Potential(needs, weights, beside)
     largest = node_sizes.max(axis=1)
     # A resource whose amounts are all unknown limits nothing.
-    return TabulatedPotential(needs * (largest > 0)[:, None], weights, np.maximum(largest, 1))
+    return TabulatedPotential(needs * (largest > 0)[:, None], weights, beside, np.maximum(largest, 1))
