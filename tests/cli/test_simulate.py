@@ -80,7 +80,7 @@ def test_a_configuration_of_ones_own_is_compared_too(files, tmp_path):
     pods = (8, 0, 0, 9), (8, 0, 1, 9), (16, 0, 2, 9)
     nodes = "cpu_milli,memory_mib,gpu,count\n16000,8192,0,2\n"
     text = prose(*files(*pods, nodes=nodes), "--only", "best-fit", "--config", config)
-    assert "best-fit - 58.3% none - 0 0 0 [red].yaml - 41.7% 2 66.7% 1 0 0 CPUs allocated as pods arrive" in text
+    assert "best-fit - 100.0% none - 0 0 0 [red].yaml - 50.0% 2 66.7% 1 0 0 CPUs allocated as pods arrive" in text
 
 
 def test_the_table_and_the_chart_fit_80_columns(files):

@@ -15,12 +15,13 @@ from numafit.model.errors import InputError, shown
 
 T = TypeVar("T")
 
-MAX_ROWS = 1_000_000
+MAX_LINES = 1_000_000
 MAX_NODES = 50_000
 _MAX_NODE_CPUS, _MAX_NODE_GPUS = 8192, 1024
 _SIZES = ("cpu_milli", "memory_mib", "gpu")
 _ALIASES = {"num_gpu": "gpu", "gpus": "gpu", "creation_time": "created_s", "deletion_time": "deleted_s"}
 _DELIMITERS = ",;\t|"
+_PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # .xlsx, .ods and .zip; .xls; .gz
 _HEADER_WITHIN = 20  # rows
 _NUMBER = re.compile(r"\+?([0-9]{1,18}(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
@@ -75,17 +76,21 @@ def _nodes(row: Mapping[str, str]) -> tuple[Size, int]:
 
 
 def _read(data: bytes, source: str, parse: Callable[[Mapping[str, str]], T]) -> Iterator[T]:
+    if data.startswith(_PACKED):
+        raise InputError(f"{source}: is a workbook or an archive, not text; save it as CSV, or unpack it")
     # Only the header and numbers are read, so names in another encoding do no harm.
     text = data.decode(json.detect_encoding(data), errors="replace")
-    count = 0
+    if not text or text.isspace():
+        raise InputError(f"{source}: is empty; check the command that wrote it")
+    if max(text.count(end, 0, len(text.rstrip())) for end in "\r\n") > MAX_LINES:
+        raise InputError(f"{source}: has more than the limit of {MAX_LINES:,} lines below the first; trim it")
+    row = None
     try:
-        for count, (line, row) in enumerate(_rows(text, source), 1):
-            if count > MAX_ROWS:
-                raise InputError(f"{source}: has more than the limit of {MAX_ROWS:,} rows; trim it")
+        for line, row in _rows(text, source):
             yield at(f"{source}, line {line}", parse, row)
     except csv.Error as error:
         raise InputError(f"{source}: is not CSV ({error}); save it as CSV") from None
-    if not count:
+    if row is None:
         raise InputError(f"{source}: has no rows below its header; add some")
 
 
@@ -95,8 +100,13 @@ def _rows(text: str, source: str) -> Iterator[tuple[int, dict[str, str]]]:
     next(cells for cells in reader if _names(cells) == header)
     for cells in reader:
         values = [cell.strip() for cell in cells]
-        if not any(values) or values[0].startswith("#") or _names(values) == header:
+        if not any(values) or _is_remark(values) or _names(values) == header:
             continue
+        if values[0].startswith("#"):  # a row put aside, a name such as #1, or a spreadsheet's #N/A
+            raise InputError(
+                f"{source}, line {reader.line_num}: starts with {shown(values[0])}; "
+                "remove the #, or put a space after it to skip the row"
+            )
         if any(values[len(header) :]):
             raise InputError(
                 f"{source}, line {reader.line_num}: has {len(values)} values for {len(header)} columns; "
@@ -106,6 +116,11 @@ def _rows(text: str, source: str) -> Iterator[tuple[int, dict[str, str]]]:
         if row.get("name", "").lower() in ("total", "sum", "grand total"):
             raise InputError(f"{source}, line {reader.line_num}: looks like a row of totals; remove or rename it")
         yield reader.line_num, row
+
+
+def _is_remark(values: list[str]) -> bool:
+    """A comment, or the fence around a table that was pasted from Markdown."""
+    return values[0].startswith(("# ", "```")) or (values[0].startswith("#") and not any(values[1:]))
 
 
 def _header(text: str, source: str) -> tuple[str, list[str]]:

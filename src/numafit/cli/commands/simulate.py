@@ -62,7 +62,7 @@ def command(
     A trace with deletion times is replayed as recorded, unless --demand, --orders or --seed asks for a shuffle.
     """
     from numafit.formats.trace import read_nodes, read_trace
-    from numafit.host.files import read_file
+    from numafit.host.files import STDIN, read_file
     from numafit.model import request
     from numafit.planner.simulation.arrivals import has_departures
     from numafit.planner.simulation.comparison import Comparison, Fill
@@ -70,6 +70,8 @@ def command(
     from numafit.planner.simulation.synthetic import synthetic_nodes, synthetic_trace
     from numafit.planner.simulation.view import draw_report
 
+    if trace == nodes == STDIN:
+        raise InputError("--trace and --nodes cannot both be standard input; give a file for one of them")
     contenders = _contenders(only or [], config or [])
     pods = synthetic_trace() if trace is None else read_trace(read_file(trace), trace)
     sizes = synthetic_nodes() if nodes is None else read_nodes(read_file(nodes), nodes)
