@@ -8,7 +8,7 @@ import yaml
 
 from numafit.formats.documents import parse_documents
 from numafit.formats.oversights import oversights
-from tests.support.commands import data, invoke, run
+from tests.support.commands import data, deployment, invoke, run
 from tests.support.controlplane import free_port, install, wait_for
 from tests.support.live import STATIC, heartbeat, manifest, placement_of, pod, reported, topology
 from tests.support.manifests import plan
@@ -97,6 +97,23 @@ def test_explain_follows_a_pod_from_waiting_to_confirmed(live, at):
     assert found["containers"]["app"]["cpus"] == placement_of(stored)["containers"]["app"]["cpus"]
 
 
+def test_explain_recognises_the_surge_pod_of_a_real_rolling_update(plane, live, at):
+    live.add_machine()
+    live.start()
+    controllers = plane.start_controller_manager("deployment", "replicaset")
+    web = deployment("web", 2, pod("", 5, labels={"app": "web"}), selector={"matchLabels": {"app": "web"}})
+    try:
+        live.create(web)
+        live.wait_for(lambda: len(live.pods()) == 2 and not live.pending(), "both replicas to be bound")
+        live.api.patch(web, {"spec": {"template": {"metadata": {"annotations": {"restarted": "now"}}}}})
+        [surge] = live.wait_for(live.pending, "the surge pod")
+        remedy = data("explain", surge["metadata"]["name"], *at)["remedies"][0]
+    finally:
+        controllers.stop()
+    assert remedy["change"] == "rollout"
+    assert "Deployment web" in remedy["text"]
+
+
 def test_one_bad_object_warns_and_the_others_are_shown(live, at):
     live.add_machine("good")
     live.add_machine("bad", kubelet={"reservedSystemCPUs": "99"})
@@ -147,6 +164,8 @@ def test_a_user_with_few_rights_gets_an_answer_and_a_warning(live, plane):
     assert "you may not list" in result.stderr
     assert "leases" in result.stderr
     assert json.loads(result.stdout)["nodes"][0]["notes"] == []
+    findings = data("doctor", "--kubeconfig", kubeconfig)["cluster"]
+    assert [(each["level"], each["check"]) for each in findings] == [("warning", "unread"), ("ok", "reports")]
 
 
 FAULTS = {

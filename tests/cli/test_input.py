@@ -8,7 +8,7 @@ import yaml
 from numafit.cli import inspecting
 from numafit.model.errors import InputError
 from tests.support.commands import data, deployment, invoke, run
-from tests.support.manifests import container, machine, pod
+from tests.support.manifests import container, machine, node, pod
 from tests.support.paths import ROOT
 
 BIND = {"numafit.io/bind": "cores"}
@@ -41,6 +41,8 @@ OVERSIGHTS = {
     "another project's workload": (WEB | {"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout"}, "are not planned"),
     "a LimitRange": ({"apiVersion": "v1", "kind": "LimitRange"}, "its defaults are not applied"),
     "a failed export": ({"apiVersion": "v1", "kind": "Status", "message": "forbidden"}, "answer 'forbidden'"),
+    "a device in a missing cell": (machine(devices=[5]), "names cell 5, which is not in spec.cells"),
+    "a kubelet's option": (machine(cpuManagerPolicyOptions={"full-pcpu-only": "true"}), "'full-pcpu-only=true'"),
     "a missing node": (pod(nodeName="ghost"), "nodes that the files do not have ('ghost')"),
 }
 
@@ -70,6 +72,16 @@ def test_bad_input_exits_2_with_the_file_the_object_the_field_and_the_value(tmp_
     result = run("plan", "-f", path)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert all(part in result.stderr for part in (str(path), "Pod p", "spec.containers[0].resources", "'1GB'"))
+
+
+def test_a_null_among_ids_is_refused():
+    with pytest.raises(InputError, match=r"spec.devices\[0\].cells\[0\]: is empty; write a whole number"):
+        invoke("plan", manifests=[machine(devices=[None])])
+
+
+def test_a_padded_kind_is_refused():
+    with pytest.raises(InputError, match="the kind ' Node ' is unknown"):
+        invoke("plan", manifests=[node() | {"kind": " Node "}])
 
 
 def test_many_workloads_cannot_pass_the_limit_of_a_plan(monkeypatch):

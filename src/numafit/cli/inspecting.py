@@ -38,21 +38,21 @@ def filled(files: list[str], config: Path | None, notice: "Callable[[Document], 
     """`notice` is called with each manifest."""
     import logging
 
-    from numafit.formats.oversights import missing_nodes, oversights
+    from numafit.formats.oversights import gaps, oversights
     from numafit.formats.schema import at
     from numafit.host.files import read_documents
     from numafit.planner import Planner
 
     logging.basicConfig(format="warning: %(message)s")
-    planner, warnings = Planner(_read_config(config)), []
+    planner = Planner(_read_config(config))
     for where, manifest in read_documents(files):
         at(where, planner.apply, manifest)
         if len(planner.cluster.pods) > MAX_PODS:
             raise InputError(f"{where}: the pods pass the limit of {MAX_PODS:,} for one plan; plan fewer")
-        warnings += (f"{where}: {text}" for text in oversights(manifest))
+        planner.warnings += (f"{where}: {text}" for text in oversights(manifest))
         if notice:
             notice(manifest)
-    warn([*planner.warnings, *warnings, *missing_nodes(planner.cluster)])
+    warn([*planner.warnings, *gaps(planner.cluster)])
     return planner
 
 

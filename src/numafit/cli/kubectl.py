@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n")
+_FLAGS = ("--context", "--kubeconfig", "--namespace", "-n", "--output", "-o")
 
 
 def command_first(arguments: list[str]) -> list[str]:

@@ -6,8 +6,9 @@ from functools import lru_cache
 
 from numafit.cycle.cluster import Cluster
 from numafit.formats.dialects import ack, native, volcano
-from numafit.formats.objects import READERS, describe, kind_of
-from numafit.formats.schema import Document
+from numafit.formats.objects import NODE_TOPOLOGY, READERS, describe, kind_of
+from numafit.formats.schema import Document, convert
+from numafit.formats.topology import Spec
 from numafit.formats.workloads import EXPANDERS
 from numafit.model.errors import shown
 
@@ -38,8 +39,12 @@ def oversights(manifest: Document) -> Iterator[str]:
         yield f"{describe(manifest)}: {text}"
 
 
-def missing_nodes(cluster: Cluster) -> Iterator[str]:
-    if names := [entry.name for entry in cluster.ledger.entries.values() if entry.residents and not entry.node]:
+def gaps(cluster: Cluster) -> Iterator[str]:
+    """What shows only once every file has been read."""
+    entries = cluster.ledger.entries.values()
+    for setting in sorted({each for entry in entries if entry.report for each in entry.report.kubelet.unknown}):
+        yield f"the kubelet setting {shown(setting)} is unknown, so strict pods avoid its nodes; check its spelling"
+    if names := [entry.name for entry in entries if entry.residents and not entry.node]:
         nodes = shown(names[0]) + f" and {len(names) - 1} more" * (len(names) > 1)
         yield f"pods run on nodes that the files do not have ({nodes}); add the nodes, or check the pods' nodeName"
 
@@ -56,6 +61,9 @@ def _oversights(manifest: Document) -> Iterator[str]:
         for key in _mapping(meta.get("annotations")):
             if key in _WISHES and key not in passed_on:
                 yield f"the annotation {key} does not reach its pods; move it to the template's metadata.annotations"
+    elif kind == NODE_TOPOLOGY:
+        if not meta.get("uid"):
+            yield from _lost_devices(convert(manifest["spec"], Spec))
     elif kind == ("", "LimitRange"):
         yield "its defaults are not applied; write them into the pods' resources"
     elif kind == ("", "Status"):
@@ -98,6 +106,12 @@ def _wishes(meta: Document, path: str) -> Iterator[str]:
     for key in annotations:
         if not key.startswith(native.PREFIX) and (close := _closest(key, _WISHES)) and close not in annotations:
             yield f"the annotation {shown(key)} is ignored; did you mean {close}?"
+
+
+def _lost_devices(spec: Spec) -> Iterator[str]:
+    known = {-1, *(cell.id for cell in spec.cells)}
+    for cell in sorted({cell for device in spec.devices for cell in device.cells} - known):
+        yield f"spec.devices names cell {cell}, which is not in spec.cells; write the id of one that is"
 
 
 @lru_cache(maxsize=1024)

@@ -23,6 +23,8 @@ _KINDS |= {"object": "a mapping", "array": "a list", "datetime": "a time such as
 _BOOLEANS = {"y": True, "yes": True, "on": True, "n": False, "no": False, "off": False}  # as kubectl reads them
 _SPELLED_INTEGER = re.compile(r"[+-]?(0x[0-9a-fA-F]{1,16}|0o[0-7]{1,21}|[1-9](_?[0-9]){0,18})")
 
+_SCALARS = (msgspec.inspect.IntType, msgspec.inspect.StrType)
+
 _schema_of: Callable[[Any], Any] = cache(msgspec.inspect.type_info)
 
 
@@ -126,7 +128,9 @@ def _as_meant(value: object, schema: Any) -> object:
             if item is not None or isinstance(_child(schema, ""), msgspec.inspect.AnyType)
         }
     if isinstance(value, list):
-        return [_as_meant(item, _child(schema, "")) for item in value if item is not None]
+        # Dropping a null from a list of ids or words would change its meaning.
+        keep_nulls = isinstance(child := _child(schema, ""), _SCALARS)
+        return [_as_meant(item, child) for item in value if item is not None or keep_nulls]
     return _scalar_as_meant(value, {type(member) for member in getattr(schema, "types", (schema,))})
 
 
@@ -169,7 +173,8 @@ def _explain(message: str, value: Any, target: type, path: str) -> str:
         return f"{where}is too {'long' if bound[3] == '<' else 'short'}; its length must be {limit}"
     if wanted := re.match(r"Expected `([^`]*)`, got", cause):
         kinds = [_KINDS.get(kind, kind) for kind in wanted[1].split(" | ") if kind != "null"]
-        return f"{where}{shown(value)} is not valid here; write {' or '.join(kinds)}"
+        fault = "is empty" if value is None else f"{shown(value)} is not valid here"
+        return f"{where}{fault}; write {' or '.join(kinds)}"
     return f"{where}{shown(value)} is not valid here: {cause.replace('`', '')}"
 
 
