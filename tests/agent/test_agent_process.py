@@ -232,3 +232,11 @@ def test_answers_the_runtime_while_the_api_server_is_away(cluster):
     assert cluster.node.get("cpus", "db") == "2-3"
     assert cluster.probe("/readyz").startswith("503 waiting for the API server")
     assert cluster.probe("/healthz") == "ok\n"
+
+
+def test_is_not_ready_without_its_heartbeat_and_says_why(cluster):
+    cluster.start_agent("--namespace", "later")
+    cluster.until(lambda: 'namespaces "later" not found' in cluster.probe("/readyz"))
+    cluster.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "later"}})
+    cluster.until(lambda: cluster.probe("/readyz") == "ok\n")
+    assert cluster.api.find(LEASE.replace(NAMESPACE, "later"))

@@ -21,7 +21,7 @@ from numafit.formats.nodetopology import write_nodetopology, write_status
 from numafit.formats.nrt import write_nrt
 from numafit.kube.client import Client, Object, connect
 from numafit.kube.credentials import load_credentials
-from numafit.kube.leases import HEARTBEAT_SECONDS, keep_heartbeat
+from numafit.kube.leases import HEARTBEAT_SECONDS, renew_heartbeat
 from numafit.kube.resources import NODE_TOPOLOGIES, NODES, NRTS, PODS
 from numafit.kube.watch import Watch
 from numafit.model.errors import NumafitError
@@ -69,7 +69,7 @@ class Agent:
         self._node_known = asyncio.Event()
         self._view: View | None = None
         self._viewed = asyncio.Event()
-        self._problems: dict[str, str] = {}
+        self._problems = {"heartbeat": "the heartbeat is not renewed yet"}
         self._reported_at: float | None = None  # when the published report was last known to be true
 
     async def run(self) -> None:
@@ -158,18 +158,24 @@ class Agent:
 
     async def _heartbeat(self) -> None:
         """It vouches for the report, so it stops while the report cannot be kept true."""
-        await self._node_known.wait()
+        last_uid, due = "", 0.0
         while True:
-            if uid := self._vouches_for():
-                beating = asyncio.create_task(
-                    keep_heartbeat(self._client, self._options.namespace, self._options.node, uid)
-                )
-                try:
-                    while self._vouches_for() == uid:  # noqa: ASYNC110
-                        await asyncio.sleep(self._options.interval)
-                finally:
-                    beating.cancel()
-            await asyncio.sleep(0.2)
+            uid = self._vouches_for()
+            if uid and (uid != last_uid or time.monotonic() >= due):
+                pause = HEARTBEAT_SECONDS / (4 if await self._renew(uid) else 20)
+                last_uid, due = uid, time.monotonic() + pause
+            await asyncio.sleep(min(self._options.interval, due - time.monotonic()) if uid else 0.2)
+
+    async def _renew(self, node_uid: str) -> bool:
+        namespace = self._options.namespace
+        try:
+            await renew_heartbeat(self._client, namespace, self._options.node, node_uid)
+        except (NumafitError, TimeoutError) as error:
+            cause = f"cannot renew the heartbeat Lease in {namespace}: {str(error) or 'timed out'}"
+            self._note("heartbeat", f"{cause}; the node takes no pinned pod without it, so check --namespace")
+            return False
+        self._note("heartbeat", None)
+        return True
 
     def _vouches_for(self) -> str:
         """The Node's UID, while its report is fresh."""
@@ -200,7 +206,7 @@ class Agent:
             return f"there is no Node named {self._options.node}; check --node-name"
         if self._controller.state.kubelet is None:
             return self._kubelet.config_problem
-        waiting = "" if self._vouches_for() else "the report is not published yet"
+        waiting = self._problems.get("heartbeat", "") if self._vouches_for() else "the report is not published yet"
         return self._problems.get("node") or self._problems.get("report") or waiting
 
     async def _sample(self) -> None:

@@ -34,18 +34,6 @@ async def renew_heartbeat(client: Client, namespace: str, node: str, node_uid: s
         await client.apply(LEASES.path(name, namespace), lease)
 
 
-async def keep_heartbeat(client: Client, namespace: str, node: str, node_uid: str) -> None:
-    """Renew the node's Lease until cancelled."""
-    while True:
-        try:
-            await renew_heartbeat(client, namespace, node, node_uid)
-        except (NumafitError, TimeoutError) as error:
-            log.warning("cannot renew the heartbeat", extra={"error": str(error)})
-            await asyncio.sleep(HEARTBEAT_SECONDS / 20)
-        else:
-            await asyncio.sleep(HEARTBEAT_SECONDS / 4)
-
-
 class Election:
     """client-go's protocol. A leader stands down after two thirds of `duration` without a renewal."""
 
