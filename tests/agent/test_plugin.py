@@ -1,4 +1,5 @@
 import asyncio
+import errno
 from contextlib import nullcontext, suppress
 
 import pytest
@@ -34,6 +35,24 @@ async def test_pins_from_the_request_alone_and_moves_neighbours_in_the_same_repl
     assert runtime.held["db", "helper"]["cpus"] == "0-1,4-15"
     assert (rig.node.writes, rig.count("started_unpinned_total")) == ([], 0)
     assert rig.count("nri_reply_seconds_count", method="CreateContainer") == 3
+
+
+async def test_moves_its_own_container_by_its_pod_since_the_kernel_refuses_a_write(rig, runtime):
+    node = rig.node
+    runtime.run("agent")
+    own = node.file("cpus", "agent")
+    own.write_text("")  # it inherits
+    node.broken[own] = errno.EPERM
+    (node.paths.sysfs / "fs").mkdir()
+    (node.paths.sysfs / "fs/cgroup").symlink_to(own.parent)
+    rig.restart()
+    await rig.connect(runtime)
+    assert await do(runtime.run, "db", 2, placed("2-3")) == {}
+    assert (await rig.step()).agent.warnings == ()
+    assert (node.get("cpus", "agent", None), node.get("cpus", "agent")) == ("0-1,4-15", "")
+    node.paths.state.joinpath("released").touch()
+    await rig.step()
+    assert node.get("cpus", "agent", None) == "0-15"
 
 
 async def test_long_messages_cross_in_chunks(rig, runtime):

@@ -36,12 +36,15 @@ def install(site):
         site.ready_with(labels)
 
 
+def agent_log(site):
+    return site.api.get(f"{site.api.path_of(site.running_with(AGENT))}/log")
+
+
 def registered(site, since):
     """Wait until the agent has registered with the runtime more than `since` times, and return how often."""
 
     def count():
-        log = site.api.get(f"{site.api.path_of(site.running_with(AGENT))}/log")
-        return (times := log.count("registered with the runtime")) > since and times
+        return (times := agent_log(site).count("registered with the runtime")) > since and times
 
     return site.wait_for(count, "the agent to register with the runtime")
 
@@ -66,10 +69,16 @@ def test_the_daemonset_keeps_its_pins_through_restarts_and_a_reboot_and_releases
         assert in_force() == pinned, when
         lines.append(f"{when}: " + ", ".join(f"{name[:9]} {site.status_of(site.pod(name)).cpus}" for name in pinned))
 
+    def own_pods_keep_off():
+        for labels in (AGENT, SCHEDULER):
+            site.settles(site.running_with(labels), cpus=pinned["neighbour"].cpus)
+        assert "cannot set a cgroup" not in agent_log(site)
+
     def pins_a_new_container():
         assert site.born_with(site.restart_container(site.running("strict"))) == (cpus_of(strict), cell)
 
     site.wait_for(lambda: in_force() == pinned, "the pins")
+    own_pods_keep_off()
     still_pinned("installed")
 
     site.remove(site.running_with(AGENT))
@@ -98,6 +107,7 @@ def test_the_daemonset_keeps_its_pins_through_restarts_and_a_reboot_and_releases
     still_pinned("rebooted")
 
     site.ready_with(SCHEDULER)
+    own_pods_keep_off()
     doctor = guest.numafit("doctor")
     assert doctor.returncode == 0, doctor.stdout + doctor.stderr
 

@@ -24,7 +24,7 @@ class Controller:
         self.state.node = node
         self.survey = Survey(paths)
         self.enforcer = Enforcer(node, store, self.state, self.metrics)
-        self.plugin = RuntimePlugin(self.enforcer)
+        self.plugin = RuntimePlugin(self.enforcer, self.survey.cgroups.own_container)
         self.reconciler = Reconciler(self.survey.cgroups, self.enforcer, self.plugin)
         self.configured = asyncio.Event()  # the machine is known, so the runtime can be answered
 

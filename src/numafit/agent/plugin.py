@@ -26,10 +26,10 @@ class _Live(Struct):
 
 
 class RuntimePlugin:
-    def __init__(self, enforcer: Enforcer) -> None:
+    def __init__(self, enforcer: Enforcer, own_container: str) -> None:
         self.connected = False
         self.containers: dict[str, _Live] = {}
-        self._enforcer = enforcer
+        self._enforcer, self._own_container = enforcer, own_container
         self._session: asyncio.Task[None] | None = None
 
     async def run(self, socket: Path) -> None:
@@ -118,7 +118,8 @@ class RuntimePlugin:
         enforcer, updates = self._enforcer, {}
         for key, live in self.containers.items():
             goal = enforcer.goal(live.pod, key)
-            if goal == live.goal:
+            # Our own container follows its pod's cpuset, and we could not undo one that the runtime gave it.
+            if goal == live.goal or key == self._own_container:
                 continue
             change = enforcer.plan(live.pod, key, goal, live.held)
             enforcer.note_pinned(live.pod, key, late=change.cpus is not None and key != starting)

@@ -34,7 +34,7 @@ class View(Struct, frozen=True):
 
 class Survey:
     def __init__(self, paths: Paths) -> None:
-        self.cgroups = Cgroups(paths.cgroups)
+        self.cgroups = Cgroups(paths.cgroups, paths.sysfs / "fs/cgroup")
         self._paths = paths
         self._token = change_token(paths.sysfs)
         self._topology = read_machine(paths.sysfs)

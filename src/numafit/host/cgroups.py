@@ -7,6 +7,7 @@ import errno
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -34,9 +35,14 @@ class Scan(Struct, frozen=True):
 
 
 class Cgroups:
-    def __init__(self, root: Path) -> None:
+    """`own_view` is the hierarchy as this process's container sees it: on v2 its top is the container's cgroup."""
+
+    def __init__(self, root: Path, own_view: Path) -> None:
         self.root = root
         self.v2 = (root / "cgroup.controllers").exists()
+        self.own_container = ""  # the id of the container that this process runs in
+        with suppress(OSError):  # each scan reports it
+            self.own_container = self._container_at(own_view)
 
     def folder(self, controller: str, path: str) -> str:
         return f"{self.root}/{path}" if self.v2 else f"{self.root}/{controller}/{path}"
@@ -86,6 +92,15 @@ class Cgroups:
             unlimited = self.v2 and setting.quota == UNLIMITED
             for group in self._with_leaf(path):
                 write_value(self._quota_file(group), "max" if unlimited else str(setting.quota))
+
+    def _container_at(self, folder: Path) -> str:
+        wanted = folder.stat()
+        for pod in self.scan().pods.values():
+            for container_id, path in pod.containers.items():
+                with suppress(FileNotFoundError):  # it has just ended
+                    if os.path.samestat(wanted, Path(self.folder("cpuset", self._with_leaf(path)[-1])).stat()):
+                        return container_id
+        return ""
 
     def _move(self, pod: PodCgroup, path: str, kind: str, target: CpuSet) -> None:
         """A child must stay inside its parent: grow from the top down, then shrink from the bottom up."""
@@ -171,6 +186,9 @@ class Cgroups:
         for path in self._children(parent):
             if pod := _match(_POD, path):
                 containers = {found[1]: child for child in self._children(path) if (found := _match(_CONTAINER, child))}
+                if self.own_container in containers:
+                    # The kernel lets no container write its own cgroup (nsdelegate), so ours follows its pod's.
+                    containers[self.own_container] = path
                 yield pod[1].replace("_", "-"), PodCgroup(path, containers)
             elif _match(_QOS, path):
                 yield from self._pods_under(path)
