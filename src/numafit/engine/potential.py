@@ -56,26 +56,28 @@ class TabulatedPotential(Potential):
         steps[:2] = 1000 * _power_of_two(largest[0] / 1000 / levels), _power_of_two(largest[1] / levels)
         self._steps, self._top = steps[:, None], (largest // steps)[:, None]
         self._per_step = 1 / self._steps
-        self._shape = tuple(int(top) + 1 for top in self._top[:, 0])
-        self._strides = np.cumprod([1.0, *self._shape[:0:-1]])[::-1].copy()
-        self._table = np.full(self._shape, -1.0).ravel()
+        sizes = np.cumprod([1.0, *(self._top[:, 0] + 1)])
+        self._strides, self._table = sizes[:-1], np.full(int(sizes[-1]), -1.0)
 
     def loss(self, rooms: Floats, taken: Floats) -> Floats:
         levels = rooms + 0.5  # as in _slots
         levels *= self._per_step
         np.minimum(np.floor(levels, out=levels), self._top, out=levels)
-        before = self._look_up(levels)
         # In whole steps, so that a small pod does not merely seek the rooms where it crosses no line of the grid.
-        levels -= np.rint(taken * self._per_step)
-        before -= self._look_up(np.maximum(levels, 0, out=levels))
-        return before
+        after = np.maximum(levels - np.rint(taken * self._per_step), 0)
+        worth, count = self._look_up(np.concatenate([levels, after], axis=1)), rooms.shape[1]
+        return worth[:count] - worth[count:]
 
     def _look_up(self, levels: Floats) -> Floats:
         index = (self._strides @ levels).astype(np.intp)
         worth = self._table.take(index)
-        if worth.min(initial=0) < 0:
-            new = np.unique(index[worth < 0])
-            self._table[new] = self.worth(np.array(np.unravel_index(new, self._shape), np.float64) * self._steps)
+        (missing,) = (worth < 0).nonzero()
+        if len(missing):
+            # Of the rooms that share an entry, only the last to mark it is worked out.
+            entries, marks = index.take(missing), -1.0 - missing
+            self._table[entries] = marks
+            new = missing.compress(self._table.take(entries) == marks)
+            self._table[index.take(new)] = self.worth(levels.take(new, axis=1) * self._steps)
             worth = self._table.take(index)
         return worth
 
