@@ -68,7 +68,7 @@ def _from_service_account() -> Credentials:
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     return Credentials(
         server=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
-        tls=ssl.create_default_context(cafile=SERVICE_ACCOUNT / "ca.crt"),
+        tls=_trust({"certificate-authority": SERVICE_ACCOUNT / "ca.crt"}),
         read_token=partial(_stored_token, {"tokenFile": SERVICE_ACCOUNT / "token"}),
         namespace=(SERVICE_ACCOUNT / "namespace").read_text().strip(),
         in_cluster=True,
