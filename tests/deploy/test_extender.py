@@ -128,7 +128,9 @@ def test_only_the_leader_serves_and_the_service_follows_it(release, live):
         ]
 
     other = f"127.0.0.1:{free_port()}"
-    release.start_scheduler(live, f"--pod-ips=2001:db8::2,{STANDBY_IP}", webhook="127.0.0.1:0", extender=other)
+    standby = release.start_scheduler(
+        live, f"--pod-ips=2001:db8::2,{STANDBY_IP}", webhook="127.0.0.1:0", extender=other
+    )
     live.add_machine()
     (waiting,) = live.create(unnamed("waiting", nodeSelector={"no": "node"}))
     chosen = {"PodUID": waiting["metadata"]["uid"], "Node": "m"}
@@ -141,6 +143,8 @@ def test_only_the_leader_serves_and_the_service_follows_it(release, live):
     live.wait_for(lambda: endpoints() == [[STANDBY_IP]])
     assert json.loads(call(release, other, "bind", chosen)[1]) == {"Error": ""}
     assert exclusive_cpus(live.bound("waiting"))
+    standby.process.terminate()
+    live.wait_for(lambda: endpoints() == [])
 
 
 def test_a_takeover_fences_marked_pods(release, address, live):

@@ -1,5 +1,8 @@
 {{- if include "numafit.hasWebhook" . }}
 {{- $schedulers := concat (list "" "default-scheduler") (.Values.webhook.requirePlugin | ternary .Values.scheduler.names list) }}
+{{- if and .Values.tls.secretName (not .Values.tls.caBundle) (not .Values.webhook.annotations) }}
+{{- fail "the API server would not trust tls.secretName, and the webhook would fail open; set tls.caBundle, or webhook.annotations for a controller that injects it" }}
+{{- end }}
 {{- $authority := .Values.tls.caBundle | b64enc }}
 {{- if not .Values.tls.secretName }}
 {{- /* Certificates are made here, in one template, since each call of genCA gives another authority. */}}

@@ -65,13 +65,16 @@ class Extender:
                 await asyncio.sleep(0)
 
     async def _recall(self, pod: Pod, nodes: tuple[str, ...]) -> bool:
-        if not Offer(self._cluster, pod, nodes).passing(1):
-            return False
+        """Whether the pod needs no further look."""
         try:
+            if not Offer(self._cluster, pod, nodes).passing(1):
+                return False
             await touch(self._client, pod.namespace, pod.name)  # a change to a pod puts it back in the queue
         except ApiError as error:
             log.warning("cannot have a pod tried again", extra={"pod": pod.key, "error": str(error)})
             return False
+        except Exception:  # a pod that trips a bug must not end the process
+            log.exception("cannot schedule a pod", extra={"pod": pod.key})
         return True
 
     async def _handle(

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from aiohttp import web
 
 from numafit.kube.client import Client
-from numafit.scheduler.endpoints import advertise
+from numafit.scheduler.endpoints import Endpoints
 from numafit.scheduler.extender import Extender
 from numafit.scheduler.scheduler import Scheduler
 from numafit.scheduler.settings import Hooks
@@ -37,5 +37,7 @@ async def start_hooks(
     await start("extender", hooks.extender, extender.routes(), verify_clients=True)
     chores = [extender.recall_refused_pods()]
     if hooks.endpoint_slice:
-        chores.append(advertise(client, namespace, hooks.endpoint_slice, hooks.pod_addresses, scheduler.leading))
+        endpoints = Endpoints(client, namespace, hooks.endpoint_slice, hooks.pod_addresses)
+        servers.push_async_callback(endpoints.withdraw)
+        chores.append(endpoints.advertise(scheduler.leading))
     return chores
