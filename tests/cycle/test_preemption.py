@@ -1,10 +1,19 @@
+from itertools import combinations
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from numafit.cycle.decisions import Preempt
+from numafit.cycle.eviction import cheapest_eviction
+from numafit.cycle.seating import fit_here
+from numafit.cycle.victims import LowerPriority
+from numafit.engine.fit import NO_LEANING
+from numafit.engine.outcome import Fit
+from numafit.formats.pod import read_pod
 from tests.support.manifests import STATIC, machine, node, planner_with, pod, pod_group, schedule
 from tests.support.simulated import Live
+from tests.support.strategies import fleets, pod_lists
 
 ONE = "single-numa-node"
 M = machine(reservedSystemCPUs="0,8")
@@ -219,3 +228,33 @@ def test_gangs_stay_whole_preemptors_fit_and_no_victim_could_be_spared(modes, ru
                 continue  # it cannot stay without its fellows
             meek = [each | {"spec": each["spec"] | {"preemptionPolicy": "Never"}} for each in arriving]
             assert not any(entry["node"] for entry in schedule(again, *meek).values()), f"{spared} could have stayed"
+
+
+@given(fleets(3), pod_lists(9), pod_lists(3), st.data())
+def test_the_cheapest_eviction_equals_an_exhaustive_search(fleet, running, arriving, data):
+    for index, manifest in enumerate(running):
+        manifest["metadata"]["name"] = f"old-{index}"
+        manifest["spec"] |= {"priority": data.draw(st.integers(-1, 3)), "preemptionPolicy": "Never"}
+    planner = planner_with(*fleet)
+    schedule(planner, *running)
+    cluster = planner.cluster
+
+    def fits_without(preemptor, entry, victims):
+        with cluster.ledger.trial():
+            for victim in victims:
+                cluster.ledger.remove(victim.uid)
+            return isinstance(fit_here(cluster, preemptor, entry, NO_LEANING), Fit)
+
+    for manifest in arriving:
+        preemptor = read_pod(manifest | {"spec": manifest["spec"] | {"priority": 3}})
+        if any(fits_without(preemptor, entry, ()) for entry in cluster.ledger.arrays.entries):
+            continue
+        rules, costs = LowerPriority(cluster, preemptor), []
+        for entry in cluster.ledger.arrays.entries:
+            pods = [resident.pod for resident in entry.residents.values() if rules.may_go(resident.pod)]
+            subsets = (subset for size in range(len(pods)) for subset in combinations(pods, size + 1))
+            costs += [rules.cost(subset) for subset in subsets if fits_without(preemptor, entry, subset)]
+        found = cheapest_eviction(cluster, preemptor, rules)
+        assert (found and found.cost) == min(costs, default=None)
+        for victim in found.victims if found else ():
+            cluster.end(victim.uid)

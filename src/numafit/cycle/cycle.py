@@ -144,13 +144,10 @@ class Cycle:
         self.cluster.backlog.retry(pod.uid for pod in members)  # those above the minimum go on alone
 
     def _room_by_preemption(self, members: Sequence[Pod], quorum: Quorum) -> Room | None:
-        cluster, weakest = self.cluster, members[-1]
-        lower = any(
-            count and priority < (weakest.priority or 0) for priority, count in cluster.ledger.priorities.items()
-        )
-        if not (lower and cluster.config.rules.preempt and all(pod.may_preempt for pod in members)):
+        cluster, rules = self.cluster, LowerPriority(self.cluster, members[-1])
+        if rules.highest == -math.inf or not (cluster.config.rules.preempt and all(pod.may_preempt for pod in members)):
             return None
-        room = make_room(cluster, members, quorum, LowerPriority(cluster, weakest))
+        room = make_room(cluster, members, quorum, rules)
         return room if room and room.victims else None
 
     def _preempt(self, members: Sequence[Pod], quorum: Quorum, room: Room, now: float) -> Iterator[Decision]:

@@ -19,6 +19,7 @@ class Victims:
 
     def __init__(self, cluster: Cluster, preemptor: Pod) -> None:
         self.cluster, self.preemptor = cluster, preemptor
+        self.highest: float = math.inf  # no pod of a higher priority may go
 
     def may_go(self, pod: Pod) -> bool:
         own_gang = pod.group and pod.group_key == self.preemptor.group_key
@@ -41,6 +42,8 @@ class LowerPriority(Victims):
 
     def __init__(self, cluster: Cluster, preemptor: Pod) -> None:
         super().__init__(cluster, preemptor)
+        present = (priority for priority, count in cluster.ledger.priorities.items() if count)
+        self.highest = max((each for each in present if each < (preemptor.priority or 0)), default=-math.inf)
         self._standing: dict[str, list[Pod]] = {}
         self._allowed: dict[str, int] = {}
         self._budgets: dict[str, list[DisruptionBudget]] = {}

@@ -11,12 +11,15 @@ from numafit.engine.constraints import ClusterObject, ConstraintIndex
 from numafit.engine.entry import NodeEntry
 from numafit.engine.holdings import Resident
 from numafit.engine.index.arrays import Arrays
+from numafit.engine.index.evictable import Evictable
 from numafit.engine.mix import Mix
 from numafit.model.node import Node
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 from numafit.model.report import NodeReport, Source
 from numafit.model.resources import PODS
+
+_MOST_THRESHOLDS = 8  # priorities for which it is remembered what evictions could free
 
 
 class Trial:
@@ -42,6 +45,7 @@ class Ledger:
         self._constraints = ConstraintIndex(self._placed)
         self._arrays = Arrays()
         self._dirty: set[NodeEntry] = set()
+        self._evictable: dict[float, Evictable] = {}
         self._members_changed = self._nodes_changed = False
         self._undo: list[Callable[[], None]] = []
         self._trials = 0
@@ -53,7 +57,19 @@ class Ledger:
         while self._dirty:
             if (entry := self._dirty.pop()).node:
                 self._arrays.write(entry)
+                self._outdate_evictable(entry)
         return self._arrays
+
+    def evictable(self, highest: float) -> Evictable:
+        """What evicting the residents of a priority up to `highest` could free, brought up to date."""
+        arrays, found = self.arrays, self._evictable.pop(highest, None)
+        if found is None or found.shape[0] != arrays.rows:
+            found = Evictable(arrays, highest)
+        if len(self._evictable) >= _MOST_THRESHOLDS:
+            del self._evictable[next(iter(self._evictable))]
+        self._evictable[highest] = found
+        found.refresh()
+        return found
 
     @property
     def constraints(self) -> ConstraintIndex:
@@ -104,6 +120,7 @@ class Ledger:
         if changed := entry.update(pod):
             self._dirty.add(entry)
         self._count(pod, entry, 1)
+        self._outdate_evictable(entry)
         return changed
 
     def remove(self, uid: str, *, may_run_on: bool = False) -> None:
@@ -159,6 +176,10 @@ class Ledger:
         if entry.unused and not self._trials:
             self.entries.pop(entry.name, None)
 
+    def _outdate_evictable(self, entry: NodeEntry) -> None:
+        for each in self._evictable.values():
+            each.stale.add(entry)
+
     def _editing(self, entry: NodeEntry) -> NodeEntry:
         self._dirty.add(entry)
         if self._trials:
@@ -197,6 +218,7 @@ class Ledger:
 
     def _refresh_columns(self) -> None:
         if self._members_changed:
+            self._evictable.clear()
             self._arrays.rearrange([self.entries[name] for name in sorted(self.entries) if self.entries[name].node])
         if self._nodes_changed:
             self._constraints.set_nodes([entry.node for entry in self._arrays.entries if entry.node])

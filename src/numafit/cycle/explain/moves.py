@@ -5,14 +5,13 @@ from itertools import islice
 
 from msgspec import structs
 
+from numafit.cycle.eviction import fits_once_empty
 from numafit.cycle.explain.remedies import Case, Change, Move, Remedy, remedy
 from numafit.cycle.explain.verdicts import closeness
 from numafit.cycle.room import make_room
 from numafit.cycle.seating import reseat, take
 from numafit.cycle.victims import Victims
 from numafit.engine.entry import NodeEntry
-from numafit.engine.fit import fit
-from numafit.engine.outcome import Fit
 from numafit.engine.search import Search
 from numafit.model.pod import Phase, Pod
 from numafit.model.refusal import Reason, Refusal
@@ -70,7 +69,7 @@ def _making_way(case: Case, answers: Answers, may_go: Callable[[Pod], bool]) -> 
     movable = (
         uids
         for entry, refusal in ranked
-        if refusal.reason not in _NO_POD_CAUSES and _fits_once_empty(entry, case.pod)
+        if refusal.reason not in _NO_POD_CAUSES and fits_once_empty(entry, case.pod)
         if (uids := [uid for uid, resident in entry.residents.items() if may_go(resident.pod)])
     )
     rules = _Among(case, {uid for uids in islice(movable, _NODES_SEARCHED + len(case.members)) for uid in uids})
@@ -93,12 +92,3 @@ def _making_way(case: Case, answers: Answers, may_go: Callable[[Pod], bool]) -> 
 
 def as_pending(pod: Pod) -> Pod:
     return structs.replace(pod, node="", placement=None, phase=Phase.PENDING, admitted=False)
-
-
-def _fits_once_empty(entry: NodeEntry, pod: Pod) -> bool:
-    """Keeps the search off nodes where it would try every set of pods in vain."""
-    allocatable, state = dict(entry.node.allocatable if entry.node else ()), entry.state
-    if any(allocatable.get(resource, 0) < amount for resource, amount in pod.request.total):
-        return False
-    empty = state and structs.replace(state.empty(state.machine), no_binding=state.no_binding)
-    return isinstance(fit(empty, pod.request), Fit)
