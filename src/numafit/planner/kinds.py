@@ -30,6 +30,6 @@ def checked_kind(manifest: Document) -> Kind:
     siblings = {known.lower(): known for known_group, known in _KNOWN if known_group == group}
     for close in difflib.get_close_matches(name[:100].lower(), siblings, 1, 0.6 if group == NODE_TOPOLOGY[0] else 0.85):
         raise InputError(f"{describe(manifest)}: the kind {shown(name)} is unknown; did you mean {siblings[close]}?")
-    if group == NODE_TOPOLOGY[0] or not name.isascii():
+    if group == NODE_TOPOLOGY[0] or not (name.isascii() and name.isalnum()):
         raise InputError(f"{describe(manifest)}: the kind {shown(name)} is unknown; check it, and use plain letters")
     return kind
