@@ -92,6 +92,12 @@ def test_workloads_with_one_name_lose_no_pod():
     assert [entry["name"] for entry in planner.schedule().to_dict()["pods"]] == ["web-0", "web-0"]
 
 
+def test_objects_with_a_generated_name_lose_no_pod():
+    unnamed = {"metadata": {"generateName": "run-"}}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": {"spec": pod()["spec"]}}} | unnamed
+    assert list(plan(node(), pod() | unnamed, pod() | unnamed, job)) == ["run-new1", "run-new2", "run-new3-0"]
+
+
 def test_applying_again_updates():
     planner = planner_with(machine(cells=1, reservedSystemCPUs="0"))
     assert list(schedule(planner, workload("Deployment", replicas=2))) == ["web-0", "web-1"]

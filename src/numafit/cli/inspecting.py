@@ -40,15 +40,18 @@ def filled(files: list[str], config: Path | None, notice: "Callable[[Document], 
 
     from numafit.formats.oversights import gaps, oversights
     from numafit.formats.schema import at
+    from numafit.formats.workloads import pod_count
     from numafit.host.files import read_documents
     from numafit.planner import Planner
 
     logging.basicConfig(format="warning: %(message)s")
     planner = Planner(_read_config(config))
-    for where, manifest in read_documents(files):
-        at(where, planner.apply, manifest)
-        if len(planner.cluster.pods) > MAX_PODS:
+    manifests, pods = [(where, planner.named(manifest)) for where, manifest in read_documents(files)], 0
+    for where, manifest in manifests:
+        if (pods := pods + at(where, pod_count, manifest)) > MAX_PODS:
             raise InputError(f"{where}: the pods pass the limit of {MAX_PODS:,} for one plan; plan fewer")
+    for where, manifest in manifests:
+        at(where, planner.apply, manifest)
         planner.warnings += (f"{where}: {text}" for text in oversights(manifest))
         if notice:
             notice(manifest)

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct, field
 
 from numafit.formats.dialects import volcano
-from numafit.formats.objects import Kind
+from numafit.formats.objects import Kind, describe, kind_of
 from numafit.formats.pod import DEFAULT_NAMESPACE
-from numafit.formats.schema import Document, Metadata, convert
+from numafit.formats.schema import Document, Metadata, at, convert
 from numafit.model.batch import GroupApi
 from numafit.model.errors import InputError
 
@@ -166,6 +166,13 @@ EXPANDERS: dict[Kind, Callable[[Document], Iterator[Manifest]]] = {
     ("batch", "Job"): _job,
     ("batch.volcano.sh", "Job"): _volcano_job,
 }
+
+
+def pod_count(document: Document) -> int:
+    """How many pods a manifest stands for, without keeping them."""
+    if (expand := EXPANDERS.get(kind_of(document))) is None:
+        return int(kind_of(document) == ("", "Pod"))
+    return at(describe(document), lambda: sum(part["kind"] == "Pod" for part in expand(document)))
 
 
 def _pod(

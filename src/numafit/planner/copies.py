@@ -44,7 +44,7 @@ class Workload(Struct):
         suffix = f"-copy{number}"
         for manifest in self.manifests if self.gang else self.manifests[:1]:
             meta, spec = _metadata(manifest), dict(manifest.get("spec") or {})
-            named = {"name": (meta.name or meta.generate_name) + suffix, "namespace": self.namespace}
+            named = {"name": meta.name + suffix, "namespace": self.namespace}
             if kind_of(manifest) == _POD:
                 named |= _marks(meta, suffix)
                 spec.pop("nodeName", None)
@@ -68,7 +68,7 @@ class Workloads:
         meta = _metadata(manifest)
         template = (manifest.get("spec") or {}).get("template")
         group = meta.name if kind[1] == "PodGroup" else _group(_metadata(template) if template else meta)
-        own = meta.namespace or DEFAULT_NAMESPACE, kind[1], meta.name or meta.generate_name
+        own = meta.namespace or DEFAULT_NAMESPACE, kind[1], meta.name
         controller = (kind == _POD and _controller(meta)) or own
         key = (own[0], "PodGroup", group) if group else controller
         gang = bool(group) or kind == _VOLCANO_JOB

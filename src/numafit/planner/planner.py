@@ -1,7 +1,7 @@
 """The library's entry point."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import count
 
 from msgspec import structs
@@ -44,10 +44,12 @@ class Planner:
         self._nodes = ImpliedNodes(self.cluster)
         self._claims = ImpliedClaims(self.cluster)
         self._replicas = Replicas()
+        self._generated = count(1)
 
     def apply(self, manifest: Document) -> None:
         """Add an object, or update it. A bad one raises InputError and changes nothing."""
-        for item, kind in _items(manifest):
+        for given, kind in _items(manifest):
+            item = self.named(given)
             if kind in EXPANDERS:
                 self._apply_workload(item, kind)
             elif kind in _NOT_EXPANDED:
@@ -56,6 +58,13 @@ class Planner:
                 self.apply_object(obj)
                 if isinstance(obj, NodeReport) and obj.agent:
                     self.cluster.set_agent_down(obj.name, is_agent_down(item))
+
+    def named(self, manifest: Document) -> Document:
+        """An object with only a `generateName` is a new one each time, as for `kubectl create`."""
+        meta = manifest.get("metadata")
+        if not isinstance(meta, Mapping) or meta.get("name") or not isinstance(meta.get("generateName"), str):
+            return manifest
+        return {**manifest, "metadata": {**meta, "name": f"{meta['generateName']}new{next(self._generated)}"}}
 
     def apply_object(self, obj: Object) -> None:
         """As `apply`, for an object that has already been read."""
