@@ -1,7 +1,7 @@
 """The measures that need no API server, by CPU time: many cells, a large gang, and a very large fleet."""
 
 import multiprocessing
-import resource
+import os
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from numafit import Planner
 from tests.support.manifests import STATIC, machine, planner_with, pod, pod_group
 from tools.bench import fleet as objects
+from tools.bench.race import peak_mib
 from tools.bench.table import target
 
 _DECISIONS = 200
@@ -79,15 +80,14 @@ def _gang(options):
 
 def _plan_at_size(nodes):
     """CPU seconds a pod from reading to planning, and the MiB that it took beyond the imports."""
-    before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
+    before, began = peak_mib(os.getpid()), time.process_time()
     planner = _fleet_planner(nodes, "pin")
     for start in range(0, nodes * 10, 10_000):  # in parts, so that the manifests are not what takes the memory
         for manifest in objects.pending_pods(min(10_000, nodes * 10), "pin"):
             manifest["metadata"]["name"] += f"-{start}"
             planner.apply(manifest)
     _timed(planner, len(planner.cluster.pods))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return (time.process_time() - began) / len(planner.cluster.pods), (peak - before) / 1024
+    return (time.process_time() - began) / len(planner.cluster.pods), peak_mib(os.getpid()) - before
 
 
 def _large_fleet(options):

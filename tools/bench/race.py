@@ -69,7 +69,7 @@ class Stage:
                 listed = await _cpu_when_listed(process) if contender == "numafit" else None
                 bound, first, last, first_cpu = await _follow(api, path, version, expected, process)
                 spent = await _quiet(process.pid, below=0.03) - (first_cpu if listed is None else listed)
-                peak = _peak_mib(process.pid)
+                peak = peak_mib(process.pid)
             finally:
                 process.stop()
             events = await listing(api, f"/api/v1/namespaces/{namespace}/events", fieldSelector="reason=Scheduled")
@@ -134,5 +134,5 @@ def _cpu_seconds(pid):
     return time.clock_gettime(~pid << 3 | 2)  # Linux's id of the process's own CPU clock
 
 
-def _peak_mib(pid):
+def peak_mib(pid):
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
