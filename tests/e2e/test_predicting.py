@@ -15,7 +15,7 @@ from tools.testbed.workload import DEFAULT_KINDS, NEVER_STARTS, Workload
 
 pytestmark = pytest.mark.e2e
 
-PODS, SEED = 90, 1
+PODS, SEED = 110, 1
 KUBELET = (
     PIN_KUBELET
     | STATIC
