@@ -78,9 +78,3 @@ class Refusal(Struct, frozen=True):
             resource=self.resource,
             detail=self.detail,
         )
-
-
-def short_in_one_cell(resource: str, needed: int, available: int) -> Refusal:
-    return Refusal(
-        Reason.CELL_RESOURCE, "needs {need} in one cell; the best cell has {available}", resource, needed, available
-    )
