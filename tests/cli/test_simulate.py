@@ -56,6 +56,11 @@ def test_asking_for_a_demand_ignores_the_times(files):
     assert results(*arguments, "--demand", 200)["numafit"]["refused"] == 2
 
 
+def test_a_replay_too_light_to_tell_anything_says_so(files):
+    assert "never fills; try --demand 130 or fewer nodes" in prose(*files((2, 0, 0, 1), (2, 0, 1, 2)))
+    assert "never fills" not in prose(*files((16, 1), (16, 1)))
+
+
 def test_a_blind_scheduler_has_its_pod_rejected_by_the_kubelet(files):
     found = results(*files((10, 0), (10, 0), (10, 0)))
     assert (found["topology-blind"]["kubeletRejections"], found["topology-blind"]["refused"]) == (1, 0)

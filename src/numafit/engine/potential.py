@@ -70,7 +70,7 @@ class TabulatedPotential(Potential):
 
     def _look_up(self, levels: Floats) -> Floats:
         index = (self._strides @ levels).astype(np.intp)
-        worth = self._table.take(index)
+        worth: Floats = self._table.take(index)
         (missing,) = (worth < 0).nonzero()
         if len(missing):
             # Of the rooms that share an entry, only the last to mark it is worked out.

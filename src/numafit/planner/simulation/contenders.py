@@ -23,7 +23,7 @@ class Contender(Struct, frozen=True):
 def contenders() -> list[Contender]:
     return [
         Contender("topology-blind", _summed(nodeorder={}), blind=True),
-        Contender("volcano", _summed(nodeorder={}, binpack={}, numa_aware={"weight": 10})),
+        Contender("volcano", _summed(nodeorder={}, numa_aware={"weight": 10})),
         Contender("nova-pci", Config((Level({"nova": _NovaWeighers(Arguments({}))}),), Rules())),
         Contender(BEST_FIT, _summed(numa_aware={"weight": 1000}, bestfit={})),
         Contender(OURS, default_config()),

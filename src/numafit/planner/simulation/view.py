@@ -13,6 +13,7 @@ from numafit.planner.simulation.contenders import OURS
 
 _COLOURS = ("red", "yellow", "magenta", "blue", "green", "cyan")
 _HEADINGS = ("Devices", "CPUs", "First refusal", "Of LP bound", "Refused", "Kubelet rejected", "Stranded devices")
+_TELLING_DEMAND = 50  # percent; below it, any configuration does well
 _BLOCKS, _ASCII_BLOCKS = " ▁▂▃▄▅▆▇█", " ..--++##"
 
 
@@ -33,7 +34,13 @@ def _summary(report: Report) -> Text:
     ]
     if report.left_out:
         lines.append(f"Left out: {report.left_out:,} of the trace's {report.trace_pods:,} pods fit no empty node")
+    if report.peak_demand_percent < _TELLING_DEMAND and not any(map(_turned_away, report.results)):
+        lines.append(f"The fleet never fills; try {'--demand 130 or ' * report.departures}fewer nodes, with --thin")
     return Text("\n".join(lines))
+
+
+def _turned_away(result: Result) -> bool:
+    return bool(result.refused or result.kubelet_rejections)
 
 
 def _table(report: Report) -> Table:
@@ -42,7 +49,7 @@ def _table(report: Report) -> Table:
     for heading in _HEADINGS:
         table.add_column(heading.replace(" ", "\n", 1).replace("Of\nLP ", "Of LP\n"), justify="right", overflow="fold")
     for result in report.results:
-        turned_away = result.refused or result.kubelet_rejections
+        turned_away = _turned_away(result)
         table.add_row(
             Text(result.name),
             f"{result.devices_percent:.1f}%" if report.devices else "-",
@@ -70,7 +77,7 @@ def _chart(report: Report, width: int, blocks: str) -> Text:
             chart.append(name.ljust(label))
             chart.append("".join(blocks[min(max(0, step - floor), len(blocks) - 1)] for step in steps), colour)
             chart.append(f"{end}\n")
-        if result.refused or result.kubelet_rejections:
+        if _turned_away(result):
             share = fmean(run.first_refusal / run.pods for run in result.runs)
             chart.append(" " * (label + min(columns - 1, int(share * columns))) + "^")
         chart.append("\n")
