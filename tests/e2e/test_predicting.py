@@ -56,20 +56,27 @@ class Run:
     def __init__(self, site, scheduler):
         self.site, self.scheduler = site, scheduler
         self.verdicts, self.predictions = {}, {}  # by pod name; the second holds (predicted, given)
+        self.calm = set()  # the pods that were judged with no other coming or going
 
     def play(self):
         site, before = self.site, self._kubelets_own_count()
         for leaving, pods in sequence():
-            # Nothing waits for a deletion, so the next pods race the kubelet's clean-up.
             for name in leaving:
                 if stored := site.pod(name):
                     site.api.delete(stored, grace=1)
+            # A burst does not wait for the deletions, so its pods race the kubelet's clean-up and one another.
+            if alone := len(pods) == 1:
+                site.wait_for(self._reported, "the report to catch up")
+                self._note()
             pods = copy.deepcopy(pods)
             for pod in pods:
                 del pod["spec"]["nodeName"]
                 pod["spec"]["schedulerName"] = self.scheduler
             site.api.create_all(pods)
-            self._note(site.wait_for(self._settled, "every pod to be judged or refused"))
+            site.wait_for(self._settled, "every pod to be judged or refused")
+            judged = self._note()
+            if alone and judged == [pods[0]["metadata"]["name"]]:
+                self.calm.update(judged)
         site.remove(*site.pods())
         self.rejections = self._kubelets_own_count() - before
         return self
@@ -80,23 +87,29 @@ class Run:
         return f"{self.scheduler}: {counts}, {waited}; rejections by the kubelet's own metric: {self.rejections}"
 
     def _settled(self):
-        pods = self.site.pods()
-
         def done(stored):
             if "deletionTimestamp" in stored["metadata"]:
                 return False
             return verdict(stored) if stored["spec"].get("nodeName") else condition(stored)
 
-        return all(map(done, pods)) and pods
+        return all(map(done, self.site.pods()))
 
-    def _note(self, pods):
-        new = [each for each in pods if verdict(each) and each["metadata"]["name"] not in self.verdicts]
+    def _reported(self):
+        if not self._settled():
+            return False
+        admitted = {each["metadata"]["uid"] for each in self.site.pods() if verdict(each) == "admitted"}
+        return admitted == self.site.report()["status"].get("pods", {}).keys()
+
+    def _note(self):
+        """Returns the names of the pods that were judged since the last call."""
+        new = [each for each in self.site.pods() if verdict(each) and each["metadata"]["name"] not in self.verdicts]
         given = self._checkpoints()
         for stored in new:
             meta = stored["metadata"]
             self.verdicts[meta["name"]] = verdict(stored)
             if placement_of(stored):
                 self.predictions[meta["name"]] = predicted(stored), given.get(meta["uid"], {})
+        return [each["metadata"]["name"] for each in new]
 
     def _checkpoints(self):
         """(CPUs, memory cells) by pod UID and container, from the kubelet's own files."""
@@ -126,15 +139,21 @@ def test_the_kubelet_rejects_no_pod_that_numafit_bound(site):
 
     wrong = {name: pair for name, pair in ours.predictions.items() if pair[0] != pair[1]}
     bursts = sum(len(pods) > 1 for _, pods in sequence())
+
+    def exact(names):
+        return f"{len(names - wrong.keys())} of {len(names)}"
+
     evidence(
         f"{PODS} mixed pods (seed {SEED}, {bursts} bursts) on a static, single-numa-node kubelet",
         ours.summary(),
-        f"  CPU ids and memory cells as predicted: {len(ours.predictions) - len(wrong)} of {len(ours.predictions)}",
-        *(f"  {name}: predicted {pair[0]}, given {pair[1]}" for name, pair in wrong.items()),
+        f"  CPU ids and memory cells as predicted: {exact(ours.calm)} that came alone,"
+        f" {exact(ours.predictions.keys() - ours.calm)} that raced others",
         stock.summary(),
     )
     assert (set(ours.verdicts.values()), ours.rejections) == ({"admitted"}, 0)
     assert len(ours.verdicts) >= 60
-    assert len(wrong) <= len(ours.predictions) // 10
+    # In a race the kubelet's order is not known, only that no order ends in a rejection.
+    assert len(ours.calm) >= 5
+    assert {name: wrong[name] for name in ours.calm & wrong.keys()} == {}
     assert stock.rejections, "the sequence is too easy to show anything"
     assert not scheduler.errors()
