@@ -83,6 +83,24 @@ def test_plan(manifests, placed, cause):
     assert all(cause in entry["message"] for entry in entries.values() if not entry["node"])
 
 
+@pytest.mark.parametrize(
+    "kubelet", [{}, {"cpuManagerPolicy": "static", "topologyManagerPolicy": ONE}], ids=["pin", "predict"]
+)
+def test_a_gang_that_fills_every_cell_is_arranged(kubelet):
+    machines = [machine(name, cpus=13, reservedSystemCPUs="0,13", **kubelet) for name in "ab"]
+    members = [member(f"m{index}", cpu) for index, cpu in enumerate((7, 6, 5, 5, 4, *[3] * 7))]
+    assert all(entry["node"] for entry in plan(*machines, pod_group("job", len(members)), *members).values())
+
+
+def test_a_gang_with_pod_affinity_goes_to_a_domain_that_holds_it():
+    term = {"labelSelector": {"matchLabels": {"volcano.sh/task-spec": "worker"}}, "topologyKey": "rack"}
+    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    racks = {"a": "small", "b": "large", "c": "large"}
+    nodes = [each for name, rack in racks.items() for each in (node(name, labels={"rack": rack}), machine(name))]
+    entries = plan(*nodes, pod_group("job", 3), *(member(name, 6, "worker", affinity=affinity) for name in "xyz"))
+    assert {entry["node"] for entry in entries.values()} == {"b", "c"}
+
+
 def test_a_gang_starts_when_its_last_member_arrives():
     live = Live(node(cpu=14), M, pod_group("job", 2))
     assert live.bound(THREE[0]) == []

@@ -21,7 +21,8 @@ def not_ready(cluster: Cluster, group: PodGroup, members: Sequence[Pod], quorum:
     """Why the gang cannot start, however much room there is."""
     if not quorum.gather(members, lambda _: True):
         short = [task for task, count in quorum.missing_by_task.items() if sum(p.task == task for p in members) < count]
-        lack = f"more pods of task {short[0]}" if short else f"{quorum.missing} more pods and has {len(members)} ready"
+        count = f"{quorum.missing} more pod{'s' * (quorum.missing > 1)}"
+        lack = f"more pods of task {short[0]}" if short else f"{count} and has {len(members)} ready"
         return Setback(Reason.GANG, f"its gang {group.name} needs {lack}; create the rest, or lower minMember")
     arrays = cluster.ledger.arrays
     for resource, amount in group.min_resources if group.api is GroupApi.COSCHEDULING else ():

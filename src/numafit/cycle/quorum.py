@@ -36,3 +36,14 @@ class Quorum:
                 break
             missing -= seat(pod)
         return missing <= 0
+
+    def first_of(self, members: Sequence[Pod]) -> list[Pod]:
+        """The members that `gather` would seat if all of them fitted."""
+        seated: list[Pod] = []
+
+        def seat(pod: Pod) -> bool:
+            seated.append(pod)
+            return True
+
+        self.gather(members, seat)
+        return seated

@@ -4,7 +4,9 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
+from numafit.cycle.arranging import arrange, worth_arranging
 from numafit.cycle.cluster import Cluster
+from numafit.cycle.domains import other_domains
 from numafit.cycle.quorum import Quorum
 from numafit.engine.entry import NodeEntry
 from numafit.engine.outcome import Fit
@@ -15,7 +17,7 @@ from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
 from numafit.model.resources import PODS, Amounts
 
-_FEW_MEMBERS = 16  # so few that each may have a turn at going first
+_FEW_MEMBERS = 16  # so few that their arrangements may be searched
 
 
 class Seat(Struct, frozen=True):
@@ -76,13 +78,13 @@ def seat_gang(
 ) -> list[Seat] | Setback:
     """Seat just enough members to meet the quorum, or none."""
     setback = None
-    for order in _orders(members, promised):
+    for order, places in _plans(cluster, members, quorum, promised):
         with cluster.ledger.trial() as trial:
-            attempt = _Attempt(cluster, promised)
+            attempt = _Attempt(cluster, places)
             if quorum.gather(order, attempt.seat):
                 trial.keep()
                 return attempt.seats
-        setback, promised = setback or attempt.setback(quorum), {}
+        setback = setback or attempt.setback(quorum)
     assert setback
     return setback
 
@@ -112,22 +114,31 @@ class _Attempt:
     def setback(self, quorum: Quorum) -> Setback:
         pod, first = next(iter(self._refused.values()))
         needed = max(quorum.missing, quorum.missing_by_task.total())
-        gang = f"Its gang {pod.group} needs {needed} more pods placed together, and {pod.name} is one too many."
+        if needed == 1:
+            return Setback(Reason.GANG, first.message)
+        gang = f"That stops {pod.name}, and its gang {pod.group} needs {needed} more pods placed together."
         return Setback(Reason.GANG, f"{first.message.rstrip('.')}. {gang}")
 
 
-def _orders(members: Sequence[Pod], promised: Mapping[str, Choice]) -> Iterator[Sequence[Pod]]:
-    """Members are placed greedily, so unlike members may fit in one order and not in another."""
+def _plans(
+    cluster: Cluster, members: Sequence[Pod], quorum: Quorum, promised: Mapping[str, Choice]
+) -> Iterator[tuple[Sequence[Pod], Mapping[str, Choice]]]:
+    """Orders in which to place the members greedily, each with the places that some must take. The cheapest first."""
     if promised:
         turn = {uid: index for index, uid in enumerate(promised)}
-        yield sorted(members, key=lambda pod: turn.get(pod.uid, len(turn)))
-    yield members
+        yield sorted(members, key=lambda pod: turn.get(pod.uid, len(turn))), promised
+    yield members, {}
     kinds = {(pod.request, pod.constraints): pod for pod in members}
+    hardest_first = sorted(members, key=difficulty, reverse=True)
     if len(kinds) > 1:
-        hardest_first = sorted(members, key=difficulty, reverse=True)
-        yield from (hardest_first, hardest_first[::-1])
-        for first in kinds.values() if len(members) <= _FEW_MEMBERS else ():
-            yield sorted(hardest_first, key=lambda pod: pod is not first)
+        yield from ((order, {}) for order in (hardest_first, hardest_first[::-1]))
+    for leader, choice in other_domains(cluster, members, quorum):
+        yield members, {leader.uid: choice}
+    if len(kinds) > 1 and len(members) <= _FEW_MEMBERS and worth_arranging(cluster, members, quorum):
+        for first in kinds.values():
+            yield sorted(hardest_first, key=lambda pod: pod is not first), {}
+        if found := arrange(cluster, hardest_first, quorum, lambda pod: obstacle(cluster, pod)):
+            yield [pod for pod, _ in found], {pod.uid: choice for pod, choice in found}
 
 
 def difficulty(pod: Pod) -> tuple[int, bool, Amounts]:
