@@ -53,6 +53,13 @@ PLACED = {
         [CCX, pod("first", 4, bind="cache"), pod(cpu=4, bind="cache")],
         ([0], "8-15", False, ""),
     ),
+    "a group that is too small does not hide how bound its cell is": (
+        [
+            machine(l3=4, reservedSystemCPUs="0,8"),
+            *(pod(name, 4, request="100m", bind="cache") for name in ("a", "b", "c", "pod")),
+        ],
+        ([1], "12-15", False, ""),
+    ),
     "cache takes two groups for a larger limit": ([CCX, pod(cpu=10, bind="cache")], ([0], "1-15", False, "")),
     "cache acts as cores without small groups": ([machine(), pod(cpu=2, bind="cache")], ([0], "0-1", True, "")),
     "a limit above the request is shareable": (
@@ -190,6 +197,33 @@ def test_refused(manifests, expected):
     assert entry["node"] is None
     assert entry["message"].startswith("0/1 nodes are available: ")
     assert expected in entry["message"]
+
+
+def test_containers_share_an_l3_group_that_holds_them_all():
+    containers = [container("app", 3), container("proxy", 2)]
+    entry = plan(machine(cells=1, cpus=16, l3=8, reservedSystemCPUs="0-4"), taken("pod", 1, containers=containers))
+    assert cpus_of(entry["pod"]) | cpus_of(entry["pod"], "proxy") == {8, 9, 10, 11, 12}
+
+
+@pytest.mark.parametrize("request_", [None, 1], ids=["exclusive", "shareable"])
+def test_each_container_runs_beside_its_own_device(request_):
+    containers = [container(name, cpu, gpus=1, request=request_) for name, cpu in (("app", 3), ("larger", 4))]
+    two_cells = machine(devices=[0, 1], topologyManagerPolicy=ONE)
+    entry = plan(two_cells, pod(policy="restricted", bind="cores", containers=containers))["pod"]
+    assert cpus_of(entry) <= set(range(8))
+    assert len(cpus_of(entry, "larger") & set(range(8, 16))) >= 3
+
+
+def test_a_refusal_shows_no_free_amounts_that_it_did_not_count():
+    entry = plan(
+        machine(),
+        pod("a", 6, request=1, bind="cores"),
+        taken("b", 2),
+        taken("c", 2),
+        taken("d", 1),
+        taken("pod", 9, request=1, bind="cores"),
+    )["pod"]
+    assert entry["message"].endswith("needs 9 CPUs to bind in one cell; the best cell has 6.")
 
 
 def test_best_effort_takes_a_memoryless_cell_last_and_says_so():

@@ -178,3 +178,10 @@ def test_the_planner_answers_as_the_real_kubelet_did(name):
             }, step["name"]
         if holding is None or holding.guessed or "running" in step:
             planner.apply(report_of(recording, holders, step.get("running", step)["after"]))
+
+
+def test_a_node_whose_kubelet_picks_any_device_ranks_below_one_that_aligns_it():
+    anywhere, aligned = m("none", name="a", devices=[0, 1]), m(name="b", devices=[0, 1])
+    wanting = pod(cpu=2, gpus=1, policy="best-effort")
+    assert plan(anywhere, aligned, wanting)["pod"]["node"] == "b"
+    assert "from another cell" in plan(anywhere, wanting)["pod"]["warnings"][0]

@@ -44,6 +44,10 @@ def unknown_device_cell(resource: str) -> Refusal:
     )
 
 
+def guess_warnings(guessed: Iterable[str]) -> tuple[str, ...]:
+    return tuple(f"the kubelet may give it {resource} from another cell" for resource in guessed)
+
+
 def unbound_containers(request: Request) -> tuple[ContainerPlacement, ...]:
     return tuple(ContainerPlacement(each.name) for each in request.containers if each.role is not Role.INIT)
 

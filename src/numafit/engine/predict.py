@@ -13,6 +13,7 @@ from numafit.engine.outcome import (
     admit,
     all_charges,
     cpu_weights,
+    guess_warnings,
     held_positions,
     memory_charges,
     unknown_device_cell,
@@ -40,8 +41,11 @@ def fit_predict(state: NodeState, request: Request) -> Fit | Refusal:
         remote = bool(cpus & ~machine.cpus_with_memory)
         if refusal := _unmet_binding(machine, request, cpus) or _unmet_policy(state, request, placement, cpus):
             return refusal
-        if remote:
-            placement = structs.replace(placement, warnings=(MEMORYLESS_WARNING,))
+        astray = _may_go_astray(machine, placement)
+        if remote or astray:
+            placement = structs.replace(placement, warnings=(MEMORYLESS_WARNING,) * remote + guess_warnings(astray))
+        if astray:  # it may well end up across cells
+            return Fit(placement, None, max(2, len(positions)), remote)
     return Fit(placement, positions[0] if len(positions) == 1 else None, max(1, len(positions)), remote)
 
 
@@ -95,15 +99,19 @@ def _unmet_binding(machine: Machine, request: Request, cpus: CpuSet) -> Refusal 
     return None
 
 
+def _may_go_astray(machine: Machine, placement: Placement) -> tuple[str, ...]:
+    """The device resources that may come from any cell. A strict kubelet keeps its choice within the fewest."""
+    return () if machine.settings.policy in (Policy.RESTRICTED, Policy.SINGLE_NUMA_NODE) else placement.guessed
+
+
 def _unmet_policy(state: NodeState, request: Request, placement: Placement, cpus: CpuSet) -> Refusal | None:
     machine = state.machine
     if not request.alignment.strict:
         return None
     if cpus & ~machine.cpus_with_memory:
         return Refusal(Reason.MEMORYLESS_CELL, "the kubelet would give it CPUs of a cell that has no memory")
-    # A strict kubelet keeps its arbitrary choice of devices within the fewest cells.
-    if placement.guessed and machine.settings.policy not in (Policy.RESTRICTED, Policy.SINGLE_NUMA_NODE):
-        return unknown_device_cell(placement.guessed[0])
+    if astray := _may_go_astray(machine, placement):
+        return unknown_device_cell(astray[0])
     if len(placement.cells) > 1:
         single = request.alignment.policy is Policy.SINGLE_NUMA_NODE
         allowed = 1 if single else _cells_when_empty(machine, request, cpus.bit_count())

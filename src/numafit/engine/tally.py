@@ -14,6 +14,7 @@ from numafit.model.refusal import Reason, Refusal
 from numafit.model.resources import PODS, describe_amount
 
 _MOST_CELLS_SHOWN = 8
+_OWN_SUBJECTS = ("the ", "its ", "no ", "nothing ", "isolated ")  # of refusals that are whole sentences
 
 
 class Tally(Struct, frozen=True):
@@ -24,8 +25,10 @@ class Tally(Struct, frozen=True):
 
     def __str__(self) -> str:
         cells = f" (free in the cells of {self.nearest}: {self.cells})" if self.cells else ""
-        own_subject = self.refusal.reason is Reason.NODE_RESOURCE
-        return f"{self.count} {'' if own_subject else 'node(s) '}{self.refusal}{cells}"
+        if self.refusal.reason is Reason.NODE_RESOURCE:
+            return f"{self.count} {self.refusal}"
+        colon = ":" * self.refusal.template.startswith(_OWN_SUBJECTS)
+        return f"{self.count} node(s){colon} {self.refusal}{cells}"
 
 
 def tally(search: Search) -> list[Tally]:
@@ -109,4 +112,9 @@ def _cells(search: Search, refusal: Refusal, column: int) -> str:
     if not (in_cells and refusal.resource in arrays.allocatable and 1 < count <= _MOST_CELLS_SHOWN):
         return ""
     free = arrays.grids[refusal.resource][1 : count + 1, column]
-    return ", ".join(describe_amount(refusal.resource, max(0, int(amount))) for amount in free)
+    amounts = [max(0, int(amount)) for amount in free]
+    *cells, total, said = (
+        describe_amount(refusal.resource, amount) for amount in (*amounts, sum(amounts), max(0, refusal.available))
+    )
+    # The refusal may count something else, such as the CPUs that can be shared, which these would seem to contradict.
+    return ", ".join(cells) if said in (*cells, total) else ""

@@ -11,9 +11,12 @@ from numafit.model.request import Container
 
 
 def assign_cpus(
-    state: NodeState, wants: Wants, positions: Sequence[int], weights: Mapping[int, int]
+    state: NodeState, wants: Wants, positions: Sequence[int], weights: Mapping[int, int], beside: Mapping[str, CpuSet]
 ) -> dict[str, CpuSet] | None:
-    """`positions` are the cells that may give CPUs. `weights` has those that the pod's devices or memory are in."""
+    """`positions` are the cells that may give CPUs. `weights` has those that the pod's devices or memory are in.
+
+    `beside` has, for each container of a pod that spans cells, the CPUs that are local to its own devices.
+    """
     machine = state.machine
     picker = Picker(machine, positions, wants.smt)
     within = machine.cpus_in(positions)
@@ -26,7 +29,8 @@ def assign_cpus(
             spare = state.exclusive_room()
             free = sum(picker.pick_most(free & machine.cpus[position], spare[position]) for position in positions)
         share = _share(state, picker, free, cpu_count(containers), positions, weights, ())
-        if not (picked := _deal(picker, share, containers) or _deal(picker, free, containers)):
+        near = _deal_beside_devices(picker, share, containers, beside)
+        if not (picked := near or _deal(picker, share, containers) or _deal(picker, free, containers)):
             return None
         assigned |= picked
 
@@ -36,7 +40,9 @@ def assign_cpus(
         if wants.whole_caches:
             cpus = picker.pick_caches(free, count, bound)
         else:
-            share = _share(state, picker, free, count, positions, weights, bound)
+            local = free & beside.get(container.name, 0)
+            alone = len(machine.positions_of(local)) == 1 and picker.capacity(local) >= count
+            share = local if alone else _share(state, picker, free, count, positions, weights, bound)
             cpus = picker.pick_least_bound(share, count, bound) or picker.pick_least_bound(free, count, bound)
         if not cpus:
             return None
@@ -71,7 +77,34 @@ def _share(
     )
 
 
+def _deal_beside_devices(
+    picker: Picker, free: CpuSet, containers: Sequence[Container], beside: Mapping[str, CpuSet]
+) -> dict[str, CpuSet] | None:
+    """Every container first takes what it can beside its own devices, and then the rest from anywhere."""
+    if len(containers) == 1 or not any(beside.values()):
+        return None
+    dealt = {}
+    for container in sorted(containers, key=lambda container: beside[container.name].bit_count()):
+        dealt[container.name] = picker.pick_most(free & beside[container.name], container.bound_cpus)
+        free = picker.without(free, dealt[container.name])
+    for container in containers:
+        if missing := container.bound_cpus - dealt[container.name].bit_count():
+            if not (cpus := picker.pick(free, missing)):
+                return None
+            dealt[container.name], free = dealt[container.name] | cpus, picker.without(free, cpus)
+    return dealt
+
+
 def _deal(picker: Picker, free: CpuSet, containers: Sequence[Container]) -> dict[str, CpuSet] | None:
+    """Each container in the fewest L3 groups; and the pod too, where that costs no container anything."""
+    apart = _deal_in_turn(picker, free, containers)
+    if not apart or len(containers) == 1 or picker.groups_touched(sum(apart.values())) == 1:
+        return apart
+    together = _deal_in_turn(picker, picker.fewest_groups(free, cpu_count(containers)), containers)
+    return min(apart, together or apart, key=lambda dealt: picker.untidiness(dealt.values()))
+
+
+def _deal_in_turn(picker: Picker, free: CpuSet, containers: Sequence[Container]) -> dict[str, CpuSet] | None:
     dealt = {}
     for container in containers:
         if not (cpus := picker.pick(free, container.bound_cpus)):

@@ -1,6 +1,6 @@
 """Which CPUs, once the cells are chosen: fewest L3 groups, whole cores, then the tightest fit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate
 
 from numafit.engine.cover import fewest_by_one
@@ -46,6 +46,17 @@ class Picker:
         if len(groups) > 1 and (picked := self._take(self._best_groups(groups, count), count)):
             return picked
         return self._take(groups, count)
+
+    def fewest_groups(self, free: CpuSet, count: int) -> CpuSet:
+        """All that is free of the L3 groups which `pick` would use."""
+        return sum(self._best_groups([group & free for group in self._groups if group & free], count))
+
+    def groups_touched(self, cpus: CpuSet) -> int:
+        return sum(1 for group in self._groups if group & cpus)
+
+    def untidiness(self, containers: Collection[CpuSet]) -> tuple[int, int]:
+        """The L3 groups of each container added up, then those of all together."""
+        return sum(map(self.groups_touched, containers)), self.groups_touched(sum(containers))
 
     def pick_most(self, free: CpuSet, count: int) -> CpuSet:
         """As many as possible, up to `count`."""

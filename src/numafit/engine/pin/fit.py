@@ -24,6 +24,7 @@ from numafit.engine.outcome import (
     all_charges,
     cpu_weights,
     device_homes,
+    guess_warnings,
     held_positions,
     memory_charges,
     split,
@@ -33,6 +34,7 @@ from numafit.engine.outcome import (
 )
 from numafit.engine.pin.assign import assign_cpus
 from numafit.engine.pin.cells import Positions, smallest_sets
+from numafit.engine.pin.cpus import Picker
 from numafit.engine.pin.wants import Wants, cpu_count, cpu_needs, wants_of, with_isolated_cpus
 from numafit.engine.state import NodeState
 from numafit.model.cpuset import CpuSet
@@ -96,6 +98,10 @@ class _Plan:
         self.managed = bool(managed)
         self.weights = dict(Counter(home[0] for home in homes if len(home) == 1)) or dict.fromkeys(managed, 1)
         self.anchors = tuple(sorted(managed.union(self.weights)))
+        self.beside = {
+            each.name: machine.cpus_in({at for home in device_homes(machine, [each], admission.guessed) for at in home})
+            for each in (admission.containers if len(self.weights) > 1 else ())
+        }
         self.other_needs = [] if managed and not request.alignment.strict else memory_needs(state, request)
         for home in {home for home in homes if len(home) > 1}:
             beside = [int(position in home) for position in range(len(machine.ids))]
@@ -137,7 +143,7 @@ class _Plan:
         preference = _Preference(self.state, wants, self.leaning, needs[0])
         for positions in smallest_sets(machine, needs, self.anchors, limit, preference):
             giving = [position for position in positions if machine.cpus[position] & usable]
-            if (assigned := assign_cpus(self.state, wants, giving, self.weights)) is not None:
+            if (assigned := assign_cpus(self.state, wants, giving, self.weights, self.beside)) is not None:
                 return self._placed(wants, positions, giving, assigned)
         return None
 
@@ -170,8 +176,6 @@ class _Plan:
         remote = not all(machine.has_memory[position] for position in used)
         order = [position for position in machine.nearest[next(iter(used))] if position in with_memory]
         memory = admission.memory if self.managed else memory_charges(state, self.request, self.weights or used, order)
-        warnings = [MEMORYLESS_WARNING] * remote
-        warnings += [f"the kubelet may give it {resource} from another cell" for resource in admission.guessed]
         placement = Placement(
             mode=Mode.PIN,
             cells=tuple(machine.ids[position] for position in positions),
@@ -179,7 +183,7 @@ class _Plan:
             charges=all_charges(machine, containers, memory),
             pool_cells=tuple((machine.ids[position], millicores) for position, millicores in pool.items()),
             guessed=admission.guessed,
-            warnings=tuple(warnings),
+            warnings=(MEMORYLESS_WARNING,) * remote + guess_warnings(admission.guessed),
         )
         if admission.guessed:  # it may well end up across cells
             return Fit(placement, None, max(2, len({*positions, *held_positions(machine, containers)})), remote)
@@ -211,18 +215,26 @@ class _Preference:
 
     def __init__(self, state: NodeState, wants: Wants, leaning: Leaning, cpus: Need) -> None:
         self._state, self._cpus = state, cpus.rooms
+        self._wants = wants
         self._shareable = cpu_count(wants.shareable) if state.bound else 0
         self._rank: dict[Positions, int] = {(position,): rank for rank, position in enumerate(leaning.positions)}
         self._devices = [state.free_devices(name)[0] for name in leaning.spare if name in state.machine.devices]
 
-    def __call__(self, positions: Positions) -> tuple[int, int, int, int, Positions]:
+    def __call__(self, positions: Positions) -> tuple[int, float, int, int, Positions]:
         devices = sum(local[position] for local in self._devices for position in positions) if self._devices else 0
-        overlap = 0
-        if self._shareable:
-            free = self._state.bindable & self._state.machine.cpus_in(positions)
-            overlap = sum(max(0, self._shareable - (free & ~layer).bit_count()) for layer in self._state.bound)
+        overlap = self._overlap(positions) if self._shareable else 0
         room = sum(map(self._cpus.__getitem__, positions))
         return devices, overlap, self._rank.get(positions, len(self._rank)), room, positions
+
+    def _overlap(self, positions: Positions) -> float:
+        """How much the pod would share with the containers that are bound there already."""
+        state = self._state
+        free = state.bindable & state.machine.cpus_in(positions)
+        if not self._wants.whole_caches:
+            return sum(max(0, self._shareable - (free & ~layer).bit_count()) for layer in state.bound)
+        # Unbound CPUs are of no use to it in a group that is too small or partly bound.
+        cpus = Picker(state.machine, positions, self._wants.smt).pick_caches(free, self._shareable, state.bound) or free
+        return sum((cpus & layer).bit_count() for layer in state.bound) / max(1, cpus.bit_count())
 
 
 @lru_cache(maxsize=4096)
