@@ -16,7 +16,7 @@ from numafit.formats.pod import read_pod
 from numafit.model.cpuset import ids_of, parse_list
 from numafit.model.placement import Mode
 from numafit.model.resources import parse_quantity
-from tests.support.manifests import cpus_of, planner_with, pod, schedule
+from tests.support.manifests import cpus_of, machine, plan, planner_with, pod, schedule
 from tests.support.strategies import POLICIES, fleets, machines, pod_lists
 
 CONFIGS = (
@@ -28,16 +28,16 @@ CONFIGS = (
 
 def check_books(planner):
     for entry in planner.cluster.ledger.entries.values():
-        state, machine = entry.state, entry.state.machine
+        state, shape = entry.state, entry.state.machine
         owners = [placement.exclusive_cpus for placement in entry.holdings.values()]
         assert sum(owners) == state.exclusive, "an exclusive CPU has two owners"
-        assert not state.exclusive & machine.reserved
+        assert not state.exclusive & shape.reserved
         assert all(used <= dict(entry.node.allocatable).get(name, 0) for name, used in entry.requested.items())
-        if machine.mode is Mode.PIN:
+        if shape.mode is Mode.PIN:
             assert state.pool, "the shared pool is empty"
-            assert not any(layer & (state.exclusive | machine.reserved | machine.isolated) for layer in state.bound)
+            assert not any(layer & (state.exclusive | shape.reserved | shape.isolated) for layer in state.bound)
             assert all(room >= 0 for room in state.pool_room())
-            assert all(state.pool & machine.cpus[position] for position, _ in state.pool_load)
+            assert all(state.pool & shape.cpus[position] for position, _ in state.pool_load)
 
 
 def fingerprint(planner):
@@ -100,6 +100,14 @@ def test_the_index_picks_what_an_exact_fit_of_every_node_would(fleet, pods, conf
         else:
             assert not ranked
             assert sum(group.count for group in tally(search)) == len(fleet)
+
+
+def test_a_very_wide_node_beside_many_narrow_ones_changes_no_outcome():
+    narrow = [machine(f"node-{index:03}", memory=f"{100 + index}Gi") for index in range(100)]
+    wide = machine("wide", cpus=[4] * 255 + [12])
+    planned = plan(*narrow, wide, *(pod(f"of-{cpus}", cpus, policy="single-numa-node") for cpus in (4, 7, 12)))
+    assert [entry["node"] == "wide" for entry in planned.values()] == [True, False, True]
+    assert planned["of-12"]["cells"] == [255]
 
 
 def best_sets(cells, free_cpus, free_memory, cpus, memory):

@@ -12,6 +12,8 @@ from numafit.engine.index.outlook import outlooks
 from numafit.engine.mix import Mix
 from numafit.model.request import Request
 
+_MOST_PADDING = 20_000  # cells, beyond which it pays to take narrow and wide nodes apart
+
 
 class Question(Struct, frozen=True):
     """What is the same for every site of one decision."""
@@ -63,11 +65,21 @@ class Sites:
 
 def sites_on(question: Question, columns: Ints) -> Sites:
     """Every outcome that the exact fit can have on these nodes, and few others."""
+    cell_counts = question.arrays.cell_count.take(columns)
+    widest = int(cell_counts.max(initial=0))
+    if widest * len(columns) < _MOST_PADDING or (wide := cell_counts * 4 > widest).mean() > 0.25:
+        return _sites_on(question, columns, widest + 1)
+    # A few nodes of many cells must not make all the others as slow to look at.
+    parts = sites_on(question, columns[wide]), sites_on(question, columns[~wide])
+    column, row, width = map(np.concatenate, zip(*((part.column, part.row, part.width) for part in parts), strict=True))
+    return Sites(question, column, row, width)
+
+
+def _sites_on(question: Question, columns: Ints, rows: int) -> Sites:
     arrays = question.arrays
     plan = outlooks(question.request, tuple(arrays.profiles))
     table, count = plan.table.take(arrays.profile.take(columns), axis=1), len(plan.keys)
     needs, (whole, complete, gathered) = table[:count], table[count : count + 3]
-    rows = int(arrays.cell_count.take(columns).max(initial=0)) + 1
     rooms = [arrays.grid(key)[1:rows].take(columns, axis=1) for key in plan.keys]
 
     possible = np.empty((rows, len(columns)), np.bool_)
