@@ -53,13 +53,6 @@ PLACED = {
         [CCX, pod("first", 4, bind="cache"), pod(cpu=4, bind="cache")],
         ([0], "8-15", False, ""),
     ),
-    "a group that is too small does not hide how bound its cell is": (
-        [
-            machine(l3=4, reservedSystemCPUs="0,8"),
-            *(pod(name, 4, request="100m", bind="cache") for name in ("a", "b", "c", "pod")),
-        ],
-        ([1], "12-15", False, ""),
-    ),
     "cache takes two groups for a larger limit": ([CCX, pod(cpu=10, bind="cache")], ([0], "1-15", False, "")),
     "cache acts as cores without small groups": ([machine(), pod(cpu=2, bind="cache")], ([0], "0-1", True, "")),
     "a limit above the request is shareable": (
@@ -197,6 +190,12 @@ def test_refused(manifests, expected):
     assert entry["node"] is None
     assert entry["message"].startswith("0/1 nodes are available: ")
     assert expected in entry["message"]
+
+
+def test_an_unbound_l3_group_that_is_too_small_does_not_draw_pods_to_its_cell():
+    pods = (pod(f"p{index}", 4, request="100m", bind="cache") for index in range(6))
+    entries = plan(machine(l3=4, reservedSystemCPUs="0"), *pods).values()
+    assert sorted(min(cpus_of(entry)) for entry in entries) == [4, 4, 8, 8, 12, 12]
 
 
 def test_containers_share_an_l3_group_that_holds_them_all():

@@ -22,7 +22,10 @@ def arrange(
     cluster: Cluster, members: Sequence[Pod], quorum: Quorum, barred: Callable[[Pod], object]
 ) -> Arrangement | None:
     """Give the hardest members first. The result is in an order in which they fit; the ledger is left as it was."""
-    return _Backtracking(cluster, members, quorum, barred).extend([], members, ())
+    # Like members at the end need no search, so a kind that makes up most of the gang goes there.
+    counts = Counter(pod.request for pod in members)
+    order = sorted(members, key=lambda pod: 2 * counts[pod.request] > len(members))
+    return _Backtracking(cluster, members, quorum, barred).extend([], order, ())
 
 
 def worth_arranging(cluster: Cluster, members: Sequence[Pod], quorum: Quorum) -> bool:
@@ -84,11 +87,12 @@ class _Backtracking:
         pod, *rest = waiting or deferred
         later = (rest, deferred) if waiting else ((), rest)
         ledger, order_matters = self._cluster.ledger, bool(pod.constraints.depends_on_pods)
+        greedy = pod.constraints.plain and len({self._kind[each.uid] for each in (*waiting, *deferred)}) == 1
         for choice in self._choices(pod):
             order_matters |= choice.fit.placement.mode is Mode.PREDICT  # a kubelet fills its lowest cell first
             with ledger.trial():
                 ledger.place(pod, choice.entry.name, choice.fit.placement)
-                if found := self.extend([*seated, (pod, choice)], *later):
+                if (found := self.extend([*seated, (pod, choice)], *later)) or greedy:
                     return found
         if waiting and order_matters:
             return self.extend(seated, rest, [*deferred, pod])
