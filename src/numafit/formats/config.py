@@ -109,7 +109,8 @@ def read_config(document: Document) -> Config:
         rules = pci.adjust(rules)
         tiers = [tiers[0] | {"pci": pci}] if file.ranking == "summed" else [*tiers, {"pci": pci}]
     if "bestfit" not in named:
-        tiers.append({"bestfit": PLUGINS["bestfit"](Arguments({}))})
+        # With `pci` turned off, the last tie-break must not keep pods from devices in its stead.
+        tiers.append({"bestfit": PLUGINS["bestfit"](Arguments({"bestfit.devices": str(rules.spare_devices)}))})
     orders = [plugin for tier in tiers for plugin in tier.values() if isinstance(plugin, NodeOrder)]
     preferences = frozenset(name for plugin in orders for name in plugin.preferences)
     return Config(tuple(Level(tier) for tier in tiers if tier), rules, preferences, tuple(warnings))

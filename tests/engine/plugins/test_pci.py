@@ -145,6 +145,11 @@ def test_weight_0_frees_the_choice_of_cell_too():
     assert plan(tight, strict(), config=tiers(pci={"weight": 0}))["pod"]["cells"] == [0]
 
 
+def test_with_weight_0_the_last_tie_break_ignores_devices():
+    config = {"tiers": [{"plugins": [{"name": "pci", "arguments": {"weight": 0}}, {"name": "binpack"}]}]}
+    assert plan(machine(devices=[0]), pod(cpu=2, policy="single-numa-node"), config=config)["pod"]["cells"] == [0]
+
+
 def test_a_negative_weight_is_refused():
     with pytest.raises(InputError, match=r"pci\.weight is '-1'; write a number from 0"):
         plan(config=tiers(pci={"weight": -1}))

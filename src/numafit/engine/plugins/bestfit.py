@@ -17,11 +17,12 @@ class BestFit(Plugin):
         if strategy not in ("pack", "spread"):
             raise InputError(f"bestfit.strategy is {shown(strategy)}; write pack or spread")
         self._spread = strategy == "spread"
+        self._counts_devices = arguments.flag("bestfit.devices")
 
     def cost(self, sites: Sites) -> Floats | None:
         if not self._weight:
             return None
-        arrays, devices = sites.question.arrays, sites.question.devices
+        arrays, devices = sites.question.arrays, sites.question.devices if self._counts_devices else ()
         memory = sites.free(MEMORY)
         free = sites.free(CPU) / arrays.scale(CPU)
         free += np.where(memory < UNKNOWN_MEMORY / 2, memory, 0) / arrays.scale(MEMORY)
