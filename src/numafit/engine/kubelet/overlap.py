@@ -28,6 +28,8 @@ def overlap(
     if len(families) == 1:
         found = complete(families[0].needs, kept | families[0].among & ~common, optional, room)
         return None if found is None else found & common
+    if any(meets(family.needs, kept | family.among & ~common) for family in families):
+        return kept  # one resource does without all the others
     dealer = _Dealer(families, common & ~kept, optional)
     stays = dealer.deal(0, [family.among for family in families], room)
     return None if stays is None else kept | stays
@@ -38,7 +40,8 @@ class _Dealer:
         self.families = families
         self.optional = optional
         # A cell that some resource has no use for is dropped at no cost. The others go hardest first.
-        costs = {cell: min(_cost(family, cell) for family in families) for cell in ids_of(cells)}
+        by_family = [_costs(family) for family in families]
+        costs = {cell: min(each[cell] for each in by_family) for cell in ids_of(cells)}
         self.cells = sorted(
             (cell for cell, cost in costs.items() if cost), key=lambda c: (optional >> c & 1, -costs[c])
         )
@@ -79,8 +82,11 @@ class _Dealer:
         ]
 
 
-def _cost(family: Family, cell: int) -> float:
-    return max((need.gains()[cell] / (need.supply(family.among) - need.amount + 1) for need in family.needs), default=0)
+def _costs(family: Family) -> list[float]:
+    """For each cell, the largest share of what a need can spare that goes with it."""
+    spare = [need.supply(family.among) - need.amount + 1 for need in family.needs]
+    shares = ([gain / amount for gain in need.gains()] for need, amount in zip(family.needs, spare, strict=True))
+    return [max(each) for each in zip(*shares, strict=True)]
 
 
 def _strain(family: Family, spare: Sequence[int], cell: int) -> float:
