@@ -7,7 +7,7 @@ from tools.bench import live, offline
 from tools.bench.fleet import FLEETS
 from tools.bench.table import show
 
-PARTS = {"live": live, "offline": offline}
+PARTS = {"live": live.run, "decisions": offline.decisions, "scale": offline.scale}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)
@@ -18,6 +18,6 @@ if __name__ == "__main__":
     parser.add_argument("--pods", type=int, default=2000)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    targets = [target for part in options.parts for target in PARTS[part].run(options)]
+    targets = [target for part in options.parts for target in PARTS[part](options)]
     show(targets)
     sys.exit(not all(met for *_, met in targets))

@@ -13,11 +13,17 @@ from tools.bench.race import peak_mib
 from tools.bench.table import target
 
 _DECISIONS = 200
+_HEADING = "\n| Offline measure | Smaller | Larger |\n|---|---|---|"
 
 
-def run(options):
-    print("\n| Offline measure | Smaller | Larger |\n|---|---|---|")
-    return [*_many_cells(options), *_gang(options), *_large_fleet(options)]
+def decisions(options):
+    print(_HEADING)
+    return [*_many_cells(options), *_gang(options)]
+
+
+def scale(options):
+    print(_HEADING)
+    return list(_large_fleet(options))
 
 
 def _timed(planner, count):
