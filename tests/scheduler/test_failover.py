@@ -165,6 +165,7 @@ def test_bindings_to_one_predict_node_go_one_at_a_time(live, proxy):
     assert versions == sorted(versions)
 
 
+@pytest.mark.timeout(900)  # eleven starts of the scheduler
 def test_ten_kills_during_a_burst_give_no_cpu_twice(live):
     rng = random.Random(1)
     for number in range(20):

@@ -56,7 +56,7 @@ groups:
     labels: {severity: info}
     annotations:
       summary: Kubelets place pods otherwise than numafit predicts.
-      description: Look for another scheduler on the same nodes, and run `numafit doctor`.
+      description: Pods that start together may swap CPUs, which is harmless. Otherwise look for another scheduler on the same nodes, and run `numafit doctor`.
   - alert: NumafitAgentsDown
     expr: max(numafit_agents_down) > 0
     for: 10m
