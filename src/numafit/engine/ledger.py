@@ -54,10 +54,11 @@ class Ledger:
     def arrays(self) -> Arrays:
         """The index, brought up to date."""
         self._refresh_columns()
-        while self._dirty:
-            if (entry := self._dirty.pop()).node:
+        for entry in self._dirty:
+            if entry.node:
                 self._arrays.write(entry)
                 self._outdate_evictable(entry)
+        self._dirty.clear()  # unlike popping, this shrinks a set that once held every node
         return self._arrays
 
     def evictable(self, highest: float) -> Evictable:

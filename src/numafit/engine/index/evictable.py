@@ -65,9 +65,10 @@ class Evictable:
         self._gains: dict[str, Floats] = {}  # [0]: of all of them together; [1]: of the largest
 
     def refresh(self) -> None:
-        while self.stale:
-            if (entry := self.stale.pop()).node:
+        for entry in self.stale:
+            if entry.node:
                 self._write(entry)
+        self.stale.clear()
 
     def fewest(self, shortfall: Shortfall) -> Floats:
         """For each node, how many of them must go at least; infinite where all are not enough."""
