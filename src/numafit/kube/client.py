@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,6 +14,7 @@ import msgspec
 from yarl import URL
 
 from numafit.kube.credentials import Credentials, load_credentials
+from numafit.kube.poster import Poster
 from numafit.kube.resources import Resource
 from numafit.model.errors import NumafitError
 
@@ -56,9 +57,9 @@ class ApiError(NumafitError):
 class Client:
     """Every method raises `ApiError`. A 429 is waited out, and a 401 is retried once with a fresh token."""
 
-    def __init__(self, session: aiohttp.ClientSession, credentials: Credentials) -> None:
+    def __init__(self, session: aiohttp.ClientSession, poster: Poster, credentials: Credentials) -> None:
         self.credentials = credentials
-        self._session = session
+        self._session, self._poster = session, poster
 
     async def get(self, path: str, params: Params | None = None) -> Object:
         return _decode(await self.send("GET", path, params=params))
@@ -74,6 +75,23 @@ class Client:
 
     async def create(self, path: str, body: Object) -> Object:
         return _decode(await self.send("POST", path, body))
+
+    async def post(self, path: str, body: Object) -> None:
+        """As `create`, at half the cost, for what is sent for every pod."""
+        if not self.credentials.proxy:
+            token = await self.credentials.token()
+            try:
+                async with asyncio.timeout(_TIMEOUT.total):
+                    reply = await self._poster.post(path, msgspec.json.encode(body), token)
+            except _BROKEN as error:
+                raise self._no_reply(error) from None
+            if reply.status < 300:
+                return
+            if reply.status not in (401, 429):  # those were not carried out, and `send` sees them through
+                raise _refusal(reply.status, reply.body)
+            if reply.status == 429:
+                await _wait_out(reply.retry_after)
+        await self.send("POST", path, body)
 
     async def replace(self, path: str, body: Object) -> Object:
         return _decode(await self.send("PUT", path, body))
@@ -166,8 +184,7 @@ class Client:
                 refreshed = True
             elif error.status == 429 and throttled < _THROTTLED_TRIES:
                 throttled += 1
-                wait = response.headers.get("Retry-After", "")
-                await asyncio.sleep(min(int(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 1)
+                await _wait_out(response.headers.get("Retry-After", ""))
             else:
                 raise error
 
@@ -185,7 +202,8 @@ async def connect(kubeconfig: Path | None = None, context: str | None = None) ->
         headers={"User-Agent": "numafit", "Accept": JSON},
         cookie_jar=aiohttp.DummyCookieJar(),
     ) as session:
-        yield Client(session, credentials)
+        with closing(Poster(credentials)) as poster:
+            yield Client(session, poster, credentials)
 
 
 def backoff(first: float = 0.2, longest: float = 5.0) -> Iterator[float]:
@@ -198,6 +216,10 @@ def backoff(first: float = 0.2, longest: float = 5.0) -> Iterator[float]:
 def timestamp(seconds: float | None = None) -> str:
     """A moment, by default now, as a Kubernetes MicroTime. Fields of type Time accept it too."""
     return datetime.fromtimestamp(seconds or time.time(), UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+async def _wait_out(retry_after: str) -> None:
+    await asyncio.sleep(min(int(retry_after), _LONGEST_RETRY_AFTER) if retry_after.isdecimal() else 1)
 
 
 def _decode(data: bytes) -> Object:

@@ -110,7 +110,7 @@ class Binder:
             if not self._leading():
                 raise NumafitError("this scheduler is no longer the leader")
             try:
-                await self._client.send("POST", PODS.path(pod.name, pod.namespace, "binding"), _body(binding, version))
+                await self._client.post(PODS.path(pod.name, pod.namespace, "binding"), _body(binding, version))
                 return Outcome.BOUND
             except ApiError as error:
                 if not (error.transient or error.status in (404, 409)):

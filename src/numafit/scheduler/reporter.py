@@ -129,7 +129,7 @@ class Reporter:
             "related": related and _reference(related),
         }
         try:
-            await self._client.send("POST", EVENTS.path(namespace=pod.namespace), event)
+            await self._client.post(EVENTS.path(namespace=pod.namespace), event)
         except ApiError as error:
             if error.status != 409:  # an earlier try arrived after all
                 raise
