@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shutil
 import subprocess
@@ -13,21 +14,25 @@ from numafit.kube.resources import NAMESPACES
 from numafit.model.errors import InputError
 
 DEFAULT = NAMESPACES.path("default")
+FRESH = {"metadata": {"generateName": "fresh-"}}
+both_ways = pytest.mark.parametrize("verb", ["create", "post"])
 
 
-async def test_a_refusal_is_typed(plane):
+@both_ways
+async def test_a_refusal_is_typed(plane, verb):
     async with connect(plane.kubeconfig) as client:
         with pytest.raises(ApiError, match="already exists") as caught:
-            await client.create(NAMESPACES.path(), {"metadata": {"name": "default"}})
+            await getattr(client, verb)(NAMESPACES.path(), {"metadata": {"name": "default"}})
         assert (caught.value.status, caught.value.reason, caught.value.uncertain) == (409, "AlreadyExists", False)
         assert await client.find(NAMESPACES.path("no/such?name")) is None
 
 
-async def test_a_write_with_no_reply_is_uncertain_and_not_sent_again(proxy):
+@both_ways
+async def test_a_write_with_no_reply_is_uncertain_and_not_sent_again(proxy, verb):
     proxy.inject("lose-reply", "POST")
     async with connect(proxy.kubeconfig()) as client:
         with pytest.raises(ApiError) as caught:
-            await client.create(NAMESPACES.path(), {"metadata": {"generateName": "lost-"}})
+            await getattr(client, verb)(NAMESPACES.path(), FRESH)
     assert (caught.value.uncertain, len(proxy.requests)) == (True, 1)
 
 
@@ -37,6 +42,31 @@ async def test_waits_as_long_as_a_429_asks(proxy):
         began = time.monotonic()
         assert await client.get(DEFAULT)
     assert time.monotonic() - began >= 1
+
+
+async def test_a_post_waits_out_a_429_and_follows_a_rotated_token(proxy, tmp_path):
+    token = tmp_path / "token"
+    token.write_text("first")
+    async with connect(proxy.kubeconfig({"tokenFile": str(token)})) as client:
+        token.write_text("second")
+        proxy.valid_tokens = {"second"}
+        await client.post(NAMESPACES.path(), {"metadata": {"name": "rotated"}})
+        proxy.inject("refuse", code=429)
+        began = time.monotonic()
+        await client.post(NAMESPACES.path(), {"metadata": {"name": "throttled"}})
+        assert time.monotonic() - began >= 1
+        assert await client.get(NAMESPACES.path("rotated")) and await client.get(NAMESPACES.path("throttled"))
+
+
+async def test_the_reply_to_a_cancelled_post_is_not_taken_for_the_next_ones(plane):
+    async with connect(plane.kubeconfig) as client:
+        await client.post(NAMESPACES.path(), FRESH)  # leaves a connection to reuse
+        cancelled = asyncio.create_task(client.post(NAMESPACES.path(), FRESH))
+        await asyncio.sleep(0)
+        cancelled.cancel()
+        await asyncio.wait([cancelled])
+        with pytest.raises(ApiError, match="already exists"):
+            await client.post(NAMESPACES.path(), {"metadata": {"name": "default"}})
 
 
 def plugin(token_file):

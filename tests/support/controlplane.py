@@ -154,6 +154,7 @@ class ControlPlane:
         self.apiserver = self.spawn(
             self.bin / "kube-apiserver",
             f"--etcd-servers={self._etcd_url}",
+            "--delete-collection-workers=16",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             f"--secure-port={self.port}",
