@@ -174,6 +174,15 @@ def test_a_restarted_scheduler_waits_for_victims_that_are_already_going():
     assert [each.victims for each in live.run(at(9, "new", 7)) if isinstance(each, Preempt)] == [()]
 
 
+def test_a_refusal_does_not_answer_a_like_pod_once_room_has_appeared():
+    live = Live(node(cpu=14), M, at(1, "a", 7), at(1, "b", 6))
+    live.run()
+    assert live.bound(at(1, "first", 7), at(1, "small", 1), at(1, "second", 7)) == ["small"]
+    live.end("a")
+    live.end("first")
+    assert live.bound() == ["second"]
+
+
 @st.composite
 def batches(draw, prefix, priorities):
     """Pods, some of them in gangs."""

@@ -20,6 +20,7 @@ from numafit.model.refusal import Reason
 
 _RETRY_AFTER = 60.0  # seconds, even if nothing seems to have changed
 _WAKE_SECONDS_PER_POD, _SLOWEST_WAKE = 0.004, 5.0  # so that churn cannot spend all our time on pods that wait
+_SETBACK_LASTS = 1.0  # seconds for which a live refusal also answers like pods, unless room appears
 _EVICTION_TAKES = 30.0  # seconds after which a pod that is still not terminating may be chosen again
 
 
@@ -33,6 +34,7 @@ class Cycle:
         self._gangs = GangClock(cluster)
         self._promised: dict[str, Choice] = {}  # where each pod that has a claim would go
         self._setbacks: dict[Hashable, Setback] = {}  # good until anything changes
+        self._lasting: dict[Hashable, tuple[float, Setback]] = {}  # and when they lapse; placements do not undo these
         self._whole: set[str] = set()  # gangs found at their minimum in this step
         self._next_wake = -math.inf
 
@@ -51,6 +53,8 @@ class Cycle:
         cluster = self.cluster
         self._setbacks.clear()
         self._whole.clear()
+        if cluster.room_changed or not cluster.backlog.has_work:
+            self._lasting.clear()
         decisions = list(self._wake(now))
         for _ in range(limit):
             if (uid := cluster.backlog.peek()) is None:
@@ -95,7 +99,7 @@ class Cycle:
 
     def _try_alone(self, pod: Pod, now: float) -> Iterator[Decision]:
         promised = self._take_promises([pod]).get(pod.uid)
-        setback = self._setbacks.get(likeness(pod)) if self._setbacks and not promised else None
+        setback = None if promised else self._known_setback(pod, now)
         if setback is None:
             result = seat_pod(self.cluster, pod, any_order=self._live, promised=promised)
             if isinstance(result, Setback) and not obstacle(self.cluster, pod):
@@ -110,7 +114,15 @@ class Cycle:
                 yield self._outbox.send(result)
                 return
             setback = self._setbacks[likeness(pod)] = result
+            if self._live and not (pod.constraints.depends_on_pods or self._promised):
+                self._lasting[likeness(pod)] = now + _SETBACK_LASTS, result
         yield from self._wait([pod], setback, now)
+
+    def _known_setback(self, pod: Pod, now: float) -> Setback | None:
+        if not (self._setbacks or self._lasting):
+            return None
+        lapses, setback = self._lasting.get(key := likeness(pod), (now, None))
+        return setback if now < lapses and not self.cluster.room_changed else self._setbacks.get(key)
 
     def _try_gang(self, group: PodGroup, quorum: Quorum, now: float) -> Iterator[Decision]:
         cluster = self.cluster
@@ -153,6 +165,7 @@ class Cycle:
     def _preempt(self, members: Sequence[Pod], quorum: Quorum, room: Room, now: float) -> Iterator[Decision]:
         cluster = self.cluster
         self._setbacks.clear()
+        self._lasting.clear()
         self._whole.clear()
         victims = [pod for pod in room.victims if not (self._live and cluster.is_leaving(pod))]
         rules = LowerPriority(cluster, members[0])
