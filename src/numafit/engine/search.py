@@ -11,7 +11,7 @@ from numafit.engine.config import Config
 from numafit.engine.entry import NodeEntry
 from numafit.engine.fit import NO_LEANING, fit
 from numafit.engine.index.arrays import Bools, Floats, Ints
-from numafit.engine.index.sites import Question, Sites, sites_on
+from numafit.engine.index.sites import Question, Sites, may_have_sites, sites_on
 from numafit.engine.ledger import Ledger
 from numafit.engine.outcome import Fit
 from numafit.engine.pin.fit import Leaning
@@ -138,7 +138,7 @@ class Search:
 
     @cached_property
     def _sites(self) -> Sites:
-        columns = self.feasible.nonzero()[0]
+        columns = (self.feasible & may_have_sites(self.arrays, self.pod.request)).nonzero()[0]
         if not len(columns):
             return Sites(self.question, columns, columns, np.zeros(0))
         return sites_on(self.question, columns if self.question.preferences else self.without_twins(columns))

@@ -38,6 +38,7 @@ class Arrays:
         self.profiles: list[Profile] = []
         self.profile: Ints = np.zeros(0, np.intp)  # an index into `profiles`
         self.cell_count: Ints = np.zeros(0, np.intp)
+        self.roomiest_cell: Floats = np.zeros(0)  # the most that any of a node's cells has in the CPU grid
         self.twin: Ints = np.zeros(0, np.intp)  # equal for nodes that differ in nothing but name, labels and taints
         self.awaiting_report: Bools = np.zeros(0, np.bool_)
         self._largest_cell: dict[str, Floats] = {}
@@ -77,6 +78,7 @@ class Arrays:
         self.profile, self.cell_count, self.twin = (
             np.asarray(moved(array), np.intp) for array in (self.profile, self.cell_count, self.twin)
         )
+        self.roomiest_cell = np.asarray(moved(self.roomiest_cell), np.float64)
         self.awaiting_report = np.asarray(moved(self.awaiting_report), np.bool_)
         for entry in self._kinds.keys() - set(entries):
             entry.column = -1
@@ -98,6 +100,8 @@ class Arrays:
             self.grids[resource][0, column] = amount - requested.get(resource, 0)
         for key, cells in _cell_rooms(state) if state else ():
             self.grid(key)[1 : len(cells) + 1, column] = cells
+            if key == CPU:
+                self.roomiest_cell[column] = max(cells)
         profile = profile_of(state)
         if profile not in self._profile_ids:
             self._profile_ids[profile] = len(self.profiles)
@@ -119,7 +123,7 @@ class Arrays:
             grid[0, column], grid[1:, column] = 0, -1
         for sizes in (*self.allocatable.values(), *self._largest_cell.values()):
             sizes[column] = 0
-        self.cell_count[column] = cells
+        self.cell_count[column], self.roomiest_cell[column] = cells, -1
         largest = {key: max(rooms) for key, rooms in _cell_rooms(NodeState.empty(state.machine))} if state else {}
         for resource, amount in ((CPU, 0), (MEMORY, 0), (PODS, 0), *entry.node.allocatable):
             if resource not in self.allocatable:

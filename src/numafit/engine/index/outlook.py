@@ -36,6 +36,7 @@ class Outlooks(Struct, frozen=True):
     stops: tuple[tuple[int, ...], ...]  # for each stop, the indexes of its keys
     devices: tuple[int, ...]  # the indexes of the keys that `gathered` is about
     table: Floats  # a row for each of `keys`; `whole`, `complete` and `gathered`; a row for each key of each stop
+    least_cpus: float  # that one cell must have, on every kind of node; -inf if some kind can do with none
 
 
 @lru_cache(maxsize=512)
@@ -59,7 +60,8 @@ def outlooks(request: Request, profiles: tuple[Profile, ...]) -> Outlooks:
     kinds = {name for one, profile in zip(each, profiles, strict=True) if one.gathered for name in profile.device_kinds}
     devices = tuple(at for at, key in enumerate(keys) if key in kinds)
     kubelet_keys = sum(not is_memory(key) for key in keys)
-    return Outlooks(tuple(keys), kubelet_keys, tuple(stops), devices, np.array(rows, np.float64))
+    least_cpus = min(-math.inf if one.whole else cpus for one, cpus in zip(each, rows[0], strict=True))
+    return Outlooks(tuple(keys), kubelet_keys, tuple(stops), devices, np.array(rows, np.float64), least_cpus)
 
 
 def outlook(request: Request, profile: Profile) -> Outlook:

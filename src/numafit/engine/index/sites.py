@@ -63,6 +63,12 @@ class Sites:
         return np.where(allocatable > 0, np.minimum(1, used / np.maximum(allocatable, 1)), 0.0)
 
 
+def may_have_sites(arrays: Arrays, request: Request) -> Bools:
+    """A first sieve. Most nodes of a busy fleet have the CPUs in total, but in no one cell."""
+    least = outlooks(request, tuple(arrays.profiles)).least_cpus if arrays.profiles else 0
+    return arrays.roomiest_cell >= least
+
+
 def sites_on(question: Question, columns: Ints) -> Sites:
     """Every outcome that the exact fit can have on these nodes, and few others."""
     cell_counts = question.arrays.cell_count.take(columns)
