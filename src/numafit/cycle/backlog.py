@@ -32,6 +32,10 @@ class Backlog:
     def has_work(self) -> bool:
         return bool(self._queued or self._failed)
 
+    @property
+    def queued(self) -> int:
+        return len(self._queued)
+
     def add(self, uid: str) -> None:
         self._admit(uid)
         self.retry((uid,))
@@ -67,6 +71,10 @@ class Backlog:
         self._set_alarm(uid, retry_at)
         return due
 
+    def pass_over(self, uid: str) -> None:
+        """Out of the queue with no new answer, until the caller retries it."""
+        self._queued.discard(uid)
+
     def ring(self, now: float) -> None:
         """Queue the pods whose time has come."""
         while self._failed:
@@ -78,7 +86,7 @@ class Backlog:
             self.next_alarm = min(self._alarms.values(), default=math.inf)
 
     def peek(self) -> str | None:
-        """The next pod. It stays next until it is removed or parked."""
+        """The next pod. It stays next until it is removed, parked or passed over."""
         while self._unsorted:
             if (uid := self._unsorted.pop()) in self._queued:
                 heapq.heappush(self._heap, (self._order(uid), self.pods[uid], uid))

@@ -1,9 +1,11 @@
 """The scheduling cycle. It has no clock and does no I/O: the shell passes the time and carries out the decisions."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
+from numafit.cycle.burst import Burst
 from numafit.cycle.cluster import Cluster
 from numafit.cycle.conflicts import Conflicts
 from numafit.cycle.decisions import Decision, Evict, Preempt, Wait
@@ -11,7 +13,8 @@ from numafit.cycle.gangs import GangClock, not_ready
 from numafit.cycle.outbox import Outbox
 from numafit.cycle.quorum import ALONE, Quorum
 from numafit.cycle.room import Room, make_room
-from numafit.cycle.seating import Seat, Setback, likeness, obstacle, seat_gang, seat_pod
+from numafit.cycle.seating import UNWORDED, Seat, Setback, obstacle, seat_gang, seat_pod
+from numafit.cycle.setbacks import Setbacks
 from numafit.cycle.victims import LowerPriority
 from numafit.engine.search import Choice
 from numafit.model.batch import PodGroup
@@ -33,8 +36,8 @@ class Cycle:
         self._conflicts = Conflicts(cluster)
         self._gangs = GangClock(cluster)
         self._promised: dict[str, Choice] = {}  # where each pod that has a claim would go
-        self._setbacks: dict[Hashable, Setback] = {}  # good until anything changes
-        self._lasting: dict[Hashable, tuple[float, Setback]] = {}  # and when they lapse; placements do not undo these
+        self._setbacks = Setbacks()
+        self._burst = Burst()
         self._whole: set[str] = set()  # gangs found at their minimum in this step
         self._next_wake = -math.inf
 
@@ -46,15 +49,13 @@ class Cycle:
             return -math.inf
         wake = self._next_wake if cluster.room_changed or cluster.pods_changed else math.inf
         doomed = min(cluster.doomed.values(), default=math.inf) + _EVICTION_TAKES
-        return min(wake, cluster.backlog.next_alarm, self._conflicts.next_due, doomed)
+        return min(wake, cluster.backlog.next_alarm, self._conflicts.next_due, self._burst.next_due, doomed)
 
     def step(self, now: float, limit: int = 64) -> list[Decision]:
         """Try at most `limit` pods or gangs. Call it after every batch of changes, and at `next_due`."""
         cluster = self.cluster
-        self._setbacks.clear()
+        self._setbacks.changed(room_freed=cluster.room_changed or not cluster.backlog.has_work)
         self._whole.clear()
-        if cluster.room_changed or not cluster.backlog.has_work:
-            self._lasting.clear()
         decisions = list(self._wake(now))
         for _ in range(limit):
             if (uid := cluster.backlog.peek()) is None:
@@ -65,6 +66,7 @@ class Cycle:
     def _wake(self, now: float) -> Iterator[Decision]:
         cluster, backlog = self.cluster, self.cluster.backlog
         backlog.ring(now)
+        backlog.retry(self._burst.due(now))
         for uid in [uid for uid, since in cluster.doomed.items() if now >= since + _EVICTION_TAKES]:
             del cluster.doomed[uid]
         yield from self._doom(self._conflicts.evictions(now), now)
@@ -75,11 +77,12 @@ class Cycle:
             self._gangs.forget_idle()
             self._promised = {uid: choice for uid, choice in self._promised.items() if uid in cluster.ledger.claimed}
             yield from self._outbox.release()
-            backlog.retry(backlog.waiting)
+            backlog.retry((*backlog.waiting, *self._burst.unanswered))
         else:
             backlog.retry(uid for uid, wait in backlog.waiting.items() if wait.pod.constraints.depends_on_pods)
         if self._live:
-            self._next_wake = now + min(_SLOWEST_WAKE, _WAKE_SECONDS_PER_POD * len(backlog.waiting))
+            refused = len(backlog.waiting) + len(self._burst.unanswered)
+            self._next_wake = now + min(_SLOWEST_WAKE, _WAKE_SECONDS_PER_POD * refused)
 
     def _try(self, pod: Pod, now: float) -> Iterator[Decision]:
         cluster = self.cluster
@@ -98,31 +101,34 @@ class Cycle:
         return self._try_alone(pod, now)
 
     def _try_alone(self, pod: Pod, now: float) -> Iterator[Decision]:
+        cluster = self.cluster
         promised = self._take_promises([pod]).get(pod.uid)
-        setback = None if promised else self._known_setback(pod, now)
-        if setback is None:
-            result = seat_pod(self.cluster, pod, any_order=self._live, promised=promised)
-            if isinstance(result, Setback) and not obstacle(self.cluster, pod):
+        # Only new room can help such a pod, so its refusal stays true while others are placed.
+        lasts = self._live and not pod.constraints.depends_on_pods
+        worded = not (lasts and self._burst.hurries(pod.uid, cluster.backlog.queued, now))
+        setback = None if promised else self._setbacks.find(pod, now)
+        if setback is None or (worded and setback is UNWORDED):
+            seat = partial(seat_pod, cluster, pod, any_order=self._live, worded=worded)
+            result = seat(promised=promised)
+            if isinstance(result, Setback) and not obstacle(cluster, pod):
                 with self._without_lower_claims(pod) as lifted:
-                    result = seat_pod(self.cluster, pod, any_order=self._live) if lifted else result
+                    result = seat() if lifted else result
                     room = self._room_by_preemption([pod], Quorum(ALONE)) if isinstance(result, Setback) else None
                 if room:
                     yield from self._preempt([pod], Quorum(ALONE), room, now)
                     return
             if isinstance(result, Seat):
-                self._setbacks.clear()
+                self._setbacks.changed()
+                self._burst.placed(now)
                 yield self._outbox.send(result)
                 return
-            setback = self._setbacks[likeness(pod)] = result
-            if self._live and not (pod.constraints.depends_on_pods or self._promised):
-                self._lasting[likeness(pod)] = now + _SETBACK_LASTS, result
-        yield from self._wait([pod], setback, now)
-
-    def _known_setback(self, pod: Pod, now: float) -> Setback | None:
-        if not (self._setbacks or self._lasting):
-            return None
-        lapses, setback = self._lasting.get(key := likeness(pod), (now, None))
-        return setback if now < lapses and not self.cluster.room_changed else self._setbacks.get(key)
+            setback = result
+            self._setbacks.note(pod, setback, now + _SETBACK_LASTS if lasts and not self._promised else -math.inf)
+        if setback is UNWORDED:
+            cluster.backlog.pass_over(pod.uid)
+            self._burst.put_off(pod.uid, now)
+        else:
+            yield from self._wait([pod], setback, now)
 
     def _try_gang(self, group: PodGroup, quorum: Quorum, now: float) -> Iterator[Decision]:
         cluster = self.cluster
@@ -150,22 +156,22 @@ class Cycle:
             yield from self._wait(members, result, now)
 
     def _start(self, members: Sequence[Pod], seats: list[Seat]) -> Iterator[Decision]:
-        self._setbacks.clear()
+        self._setbacks.changed()
         self._gangs.started(members[0].group_key)
         yield from self._outbox.send_gang(seats) if self._live else map(self._outbox.send, seats)
         self.cluster.backlog.retry(pod.uid for pod in members)  # those above the minimum go on alone
 
     def _room_by_preemption(self, members: Sequence[Pod], quorum: Quorum) -> Room | None:
-        cluster, rules = self.cluster, LowerPriority(self.cluster, members[-1])
-        if rules.highest == -math.inf or not (cluster.config.rules.preempt and all(pod.may_preempt for pod in members)):
+        cluster = self.cluster
+        if not (cluster.config.rules.preempt and all(pod.may_preempt for pod in members)):
             return None
-        room = make_room(cluster, members, quorum, rules)
+        rules = LowerPriority(cluster, members[-1])
+        room = make_room(cluster, members, quorum, rules) if rules.highest > -math.inf else None
         return room if room and room.victims else None
 
     def _preempt(self, members: Sequence[Pod], quorum: Quorum, room: Room, now: float) -> Iterator[Decision]:
         cluster = self.cluster
-        self._setbacks.clear()
-        self._lasting.clear()
+        self._setbacks.changed(room_freed=True)
         self._whole.clear()
         victims = [pod for pod in room.victims if not (self._live and cluster.is_leaving(pod))]
         rules = LowerPriority(cluster, members[0])
@@ -192,7 +198,7 @@ class Cycle:
         for seat in room.seats:
             self.cluster.ledger.claim(seat.pod, seat.choice.entry.name, seat.choice.fit.placement)
             self._promised[seat.pod.uid] = seat.choice
-        self._setbacks.clear()
+        self._setbacks.changed()
 
     def _take_promises(self, members: Sequence[Pod]) -> dict[str, Choice]:
         """The members' own claims make way for their attempt, in the order in which they were planned."""

@@ -30,8 +30,16 @@ class Setback(Struct, frozen=True):
     message: str
 
 
-def seat_pod(cluster: Cluster, pod: Pod, *, any_order: bool = False, promised: Choice | None = None) -> Seat | Setback:
-    """Place the pod where it was `promised` if that has become possible, else on its best node."""
+UNWORDED = Setback(Reason.NO_NODES, "no node takes it")
+
+
+def seat_pod(
+    cluster: Cluster, pod: Pod, *, any_order: bool = False, promised: Choice | None = None, worded: bool = True
+) -> Seat | Setback:
+    """Place the pod where it was `promised` if that has become possible, else on its best node.
+
+    Unless `worded`, the nodes' reasons are not worked out, and the setback is `UNWORDED`.
+    """
     if setback := obstacle(cluster, pod):
         return setback
     if promised and not (any_order and promised.entry.has_live_agent) and (seat := reseat(cluster, pod, promised)):
@@ -39,6 +47,8 @@ def seat_pod(cluster: Cluster, pod: Pod, *, any_order: bool = False, promised: C
     search = Search(cluster.ledger, cluster.config, pod, any_order=any_order)
     if choice := search.best():
         return take(cluster, pod, choice)
+    if not worded:
+        return UNWORDED
     tallies = tally(search)
     reason = tallies[0].refusal.reason if tallies else Reason.NO_NODES
     return Setback(reason, message(tallies, len(search.arrays.entries)))
