@@ -16,8 +16,11 @@ from pathlib import Path
 from tests.support.controlplane import ControlPlane, free_port, wait_for
 from tests.support.node import NODE, ScratchNode, placed, pod_manifest
 from tests.support.runtime import Runtime
+from tools.bench.process import cpu_seconds, peak_mib
+from tools.bench.table import show, target
 
 PODS, PINNED, CPUS, CELLS = 250, 100, 256, 8
+IDLE_SECONDS = 60
 DEADLINE_MS = 100  # a twentieth of the runtime's
 REPORT = f"/apis/numafit.io/v1alpha1/nodetopologies/{NODE}"
 
@@ -40,15 +43,6 @@ def start_pod(api, runtime, name, cpus=""):
     runtime.run(name, 2, annotations, uid=api.create(manifest)["metadata"]["uid"])
     runtime.node.start_container(name, "sandbox")
     api.patch(manifest, {"status": manifest["status"]}, "status")
-
-
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def peak_mib(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
 
 
 def writes(api):
@@ -93,7 +87,7 @@ def measure(plane, node, seconds):
     for number in range(10):
         runtime.stop(f"pinned-{number}")
         api.delete(pod_manifest(f"pinned-{number}"))
-    figures["peak memory, MiB"] = peak_mib(agent.pid)
+    figures["peak memory, MiB"] = round(peak_mib(agent.pid))
     figures["NRI reply, ms"] = {
         method: {"calls": len(times), "median": round(statistics.median(times), 1), "worst": round(max(times), 1)}
         for method, times in runtime.times.items()
@@ -101,10 +95,7 @@ def measure(plane, node, seconds):
     return figures
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--idle-seconds", type=float, default=60)
-    seconds = parser.parse_args().idle_seconds
+def run(seconds=IDLE_SECONDS):
     half, width = CPUS // 2, CPUS // 2 // CELLS
     cells = [f"{n}-{n + width - 1},{n + half}-{n + half + width - 1}" for n in range(0, half, width)]
     with tempfile.TemporaryDirectory() as folder, ControlPlane() as plane:
@@ -115,8 +106,13 @@ def main():
         figures = measure(plane, node, seconds)
     print(json.dumps(figures | {"load average": round(os.getloadavg()[0], 1)}, indent=2))
     slowest = max(times["worst"] for times in figures["NRI reply, ms"].values())
-    return int(slowest >= DEADLINE_MS or figures["idle"]["report writes"] > 0)
+    return [
+        target("agent: slowest NRI reply, ms", slowest, most=DEADLINE_MS),
+        target("agent: reports written while idle", figures["idle"]["report writes"], most=0),
+    ]
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--idle-seconds", type=float, default=IDLE_SECONDS)
+    sys.exit(show(run(parser.parse_args().idle_seconds)))

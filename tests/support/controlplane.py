@@ -169,7 +169,6 @@ class ControlPlane:
             "--service-cluster-ip-range=10.96.0.0/24",
             # No controller runs, so nothing would create service accounts or lift the not-ready taint.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-            "--delete-collection-workers=8",
             "--profiling=false",
             *self._flags,
             *more_flags,

@@ -1,13 +1,14 @@
-"""Races numafit, kube-scheduler and a bind-only client, and measures the engine. Exits 1 if a target is missed."""
+"""Races numafit, kube-scheduler and a bind-only client, and measures the engine and the agent. A miss exits 1."""
 
 import argparse
 import sys
 
+from tools import agent_bench
 from tools.bench import live, offline
 from tools.bench.fleet import FLEETS
 from tools.bench.table import show
 
-PARTS = {"live": live.run, "decisions": offline.decisions, "scale": offline.scale}
+PARTS = {"live": live.run, "decisions": offline.decisions, "scale": offline.scale, "agent": lambda _: agent_bench.run()}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)
@@ -18,6 +19,4 @@ if __name__ == "__main__":
     parser.add_argument("--pods", type=int, default=2000)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    targets = [target for part in options.parts for target in PARTS[part](options)]
-    show(targets)
-    sys.exit(not all(met for *_, met in targets))
+    sys.exit(show([target for part in options.parts for target in PARTS[part](options)]))

@@ -120,14 +120,14 @@ def pod(name, cpus, mib, annotations):
 
 
 def pending_pods(count, fleet, *, distinct=False, unplaceable=0):
-    """24 shapes, or nearly all different ones. Pods that no cell can hold are shuffled in among them."""
+    """24 shapes, or nearly all different ones. Pods that no cell can hold, no two alike, are shuffled in among them."""
     rng, pods = random.Random(1), []
     for index in range(count):
         cpus = rng.choice(_POD_CPUS)
         mib = cpus * rng.choice((1, 2, 4)) * 1024 - (index % 1000 if distinct else 0)
         pods.append(pod(f"pod-{index:06}", cpus, mib, STRICT if fleet == "pin" else {}))
     for index in range(unplaceable):
-        pods.insert(rng.randrange(len(pods)), pod(f"large-{index}", 34 + 2 * (index % 24), 1024, STRICT))
+        pods.insert(rng.randrange(len(pods)), pod(f"large-{index}", 34 + 2 * (index % 24), 1024 + index, STRICT))
     for index, manifest in enumerate(pods):  # a listing is by name, and names break ties in age
         manifest["metadata"]["name"] = f"{index:06}-{manifest['metadata']['name']}"
     return pods
@@ -148,7 +148,7 @@ def running_pods(machine, fleet):
             }
             manifest = pod(f"{machine.name}-{cell}", used, used * 1024, {PLACEMENT: json.dumps(placement)})
             manifest["spec"]["nodeName"] = machine.name
-            yield manifest
+            yield manifest | {"status": {"phase": "Running"}}
 
 
 def faults(fleet_machines, fleet, bound):

@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from numafit import Planner
 from tests.support.manifests import STATIC, machine, planner_with, pod, pod_group
 from tools.bench import fleet as objects
-from tools.bench.race import peak_mib
+from tools.bench.process import peak_mib
 from tools.bench.table import target
 
 _DECISIONS = 200

@@ -5,15 +5,16 @@ import itertools
 import sys
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 
 from tests.support.controlplane import ROOT, schemaless_crd
 from tools.bench import fleet as objects
+from tools.bench.process import cpu_seconds, peak_mib
 from tools.bench.session import call, connect, listing, post_all
 
 _LISTED = "the first listing is complete"
+_RUNNING = "/api/v1/namespaces/default/pods"
 _STALLED_AFTER = 120
 _namespaces = (f"race-{number}" for number in itertools.count())
 
@@ -50,8 +51,12 @@ class Stage:
                 await call(api, "DELETE", reports)
                 new = machines
             await post_all(api, ((reports, objects.report(machine, self.fleet)) for machine in new))
-            running = (pod for machine in filled for pod in objects.running_pods(machine, self.fleet))
-            await post_all(api, (("/api/v1/namespaces/default/pods", pod) for pod in running))
+            running = [pod for machine in filled for pod in objects.running_pods(machine, self.fleet)]
+            await post_all(api, ((_RUNNING, pod) for pod in running))
+            # The API server drops the status of a new pod.
+            await post_all(
+                api, ((f"{_RUNNING}/{pod['metadata']['name']}/status", pod) for pod in running), method="PUT"
+            )
         self.machines = machines
 
     async def race(self, contender, pods, expected):
@@ -91,7 +96,7 @@ async def _cpu_when_listed(process):
     """The last reading from before it said so, so that no work after that goes uncounted."""
     before = 0.0
     while True:
-        spent = _cpu_seconds(process.pid)
+        spent = cpu_seconds(process.pid)
         if _LISTED in process.log:
             return before
         process.check_running()
@@ -109,7 +114,7 @@ async def _follow(api, path, version, expected, process):
                 async for line in watch.content:
                     if not line.startswith(b'{"type":"ADDED"'):
                         raise RuntimeError(f"unexpected in the watch: {line[:300]!r}")
-                    marks = marks or [time.monotonic(), _cpu_seconds(process.pid)]
+                    marks = marks or [time.monotonic(), cpu_seconds(process.pid)]
                     lines.append(line)
                     if len(lines) == expected:
                         break
@@ -121,18 +126,10 @@ async def _follow(api, path, version, expected, process):
 
 async def _quiet(pid, below):
     """A process's CPU seconds, once it uses less than `below` of a core."""
-    spent = _cpu_seconds(pid)
+    spent = cpu_seconds(pid)
     for _ in range(120):
         await asyncio.sleep(0.5)
-        before, spent = spent, _cpu_seconds(pid)
+        before, spent = spent, cpu_seconds(pid)
         if spent - before < below / 2:
             break
     return spent
-
-
-def _cpu_seconds(pid):
-    return time.clock_gettime(~pid << 3 | 2)  # Linux's id of the process's own CPU clock
-
-
-def peak_mib(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024

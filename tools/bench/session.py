@@ -33,12 +33,12 @@ async def listing(api, path, **params):
     return msgspec.json.decode(await call(api, "GET", path, **params))
 
 
-async def post_all(api, requests, workers=16):
+async def post_all(api, requests, workers=16, method="POST"):
     """`requests` has (path, body) pairs."""
     requests = iter(requests)
 
     async def work():
         for path, body in requests:
-            await call(api, "POST", path, body)
+            await call(api, method, path, body)
 
     await asyncio.gather(*(work() for _ in range(workers)))

@@ -7,6 +7,8 @@ def target(name, value, *, least=None, most=None):
 
 
 def show(targets):
+    """Returns the exit status: 1 if any was missed."""
     print("\n| Measure | Result | Target | |\n|---|---|---|---|")
     for name, value, wanted, met in targets:
         print(f"| {name} | {value:.3g} | {wanted} | {'met' if met else 'MISSED'} |")
+    return int(not all(met for *_, met in targets))
