@@ -36,7 +36,7 @@ def test_a_pod_that_fits_nowhere_is_told_why_after_the_burst():
 def test_like_pods_are_all_told_although_their_refusal_is_remembered():
     live = cluster()
     live.run(*small("before", 1), *(pod(f"large-{number}", 9, policy=ONE) for number in range(70)), *small("after"))
-    assert len(names(live.run(after=0.6), Wait)) == 70
+    assert len(names(live.run(), Wait)) == 70
     assert "9 CPUs" in live.message("large-69")
 
 

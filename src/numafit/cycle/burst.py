@@ -3,7 +3,7 @@
 import math
 
 _SHORTEST_QUEUE = 64  # pods; fewer are soon dealt with anyway
-_LULL = 0.5  # seconds without a placement that end a burst
+_LULL = 1.0  # seconds without a placement that end a burst
 _LONGEST_SILENCE = 10.0  # seconds; an autoscaler acts only on pods that say why they wait
 
 
