@@ -6,6 +6,7 @@ Updates only ever ride on replies. The unsolicited `UpdateContainers` call can d
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -61,6 +62,9 @@ MESSAGES = declare(
     CreateReply={"adjust": (1, "Adjustment"), "updates": (2, "[]Update")},
     UpdatesReply={"updates": (1, "[]Update"), "more": (2, "bool")},
 )
+
+# Most containers of a call hold the same shared pool, whose list may have dozens of ranges.
+_parsed, _formatted = lru_cache(16)(parse_list), lru_cache(16)(format_list)
 
 Updates: TypeAlias = Mapping[str, Setting]  # by container id
 
@@ -211,7 +215,7 @@ def _pod(pod: Any) -> RuntimePod:
 def _container(container: Any, pod: RuntimePod, resources: Any) -> RuntimeContainer:
     cpu = resources.cpu
     quota = cpu.quota.value if cpu.quota.value > 0 else UNLIMITED
-    setting = Setting(parse_list(cpu.cpus), parse_list(cpu.mems), quota)
+    setting = Setting(_parsed(cpu.cpus), _parsed(cpu.mems), quota)
     return RuntimeContainer(
         container.id, container.sandbox, container.name, pod, setting, cpu.shares.value * 1000 // 1024
     )
@@ -230,6 +234,6 @@ def _add_updates(reply: Any, updates: Updates) -> None:
 
 
 def _fill(cpu: Any, setting: Setting) -> None:
-    cpu.cpus, cpu.mems = format_list(setting.cpus or 0), format_list(setting.mems or 0)
+    cpu.cpus, cpu.mems = _formatted(setting.cpus or 0), _formatted(setting.mems or 0)
     if setting.quota is not None:
         cpu.quota.value = setting.quota
