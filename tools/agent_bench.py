@@ -75,8 +75,9 @@ def measure(plane, node, seconds):
     # Neighbours first, so that each pinned pod's reply has to move all of them.
     for number in range(PODS - PINNED):
         start_pod(api, runtime, f"shared-{number}")
+    cores = [*range(1, CPUS // 2, 2), *range(2, CPUS // 2, 2)]  # every other one first, which splinters the pool
     for number in range(PINNED):
-        start_pod(api, runtime, f"pinned-{number}", f"{number + 1},{number + 1 + CPUS // 2}")
+        start_pod(api, runtime, f"pinned-{number}", f"{cores[number]},{cores[number] + CPUS // 2}")
     for _ in range(5):
         runtime.hang_up()
         runtime.accept()

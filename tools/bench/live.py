@@ -12,7 +12,9 @@ from tools.bench import fleet as objects
 from tools.bench.race import Result, Stage
 from tools.bench.table import target
 
-CASES = ("small", "base", "distinct", "unplaceable", "full")  # in this order, because a fleet only grows
+CASES = ("small", "base", "distinct", "unplaceable", "full")
+# A fleet only grows. Cases on the same nodes take turns, so that a machine's changing speed falls on all alike.
+_GROUPS = (("small",), ("unplaceable", "base", "distinct"), ("full",))
 _PEERS = ("kube-scheduler", "ceiling")
 
 
@@ -34,23 +36,26 @@ def run(options):
 
 async def _race_all(stages, options):
     runs = defaultdict(list)
-    for case in (case for case in CASES if case in options.cases):
-        machines = objects.machines(options.nodes // (10 if case == "small" else 1), full=case == "full")
+    for group in _GROUPS:
+        if not (cases := [case for case in group if case in options.cases]):
+            continue
+        machines = objects.machines(options.nodes // (10 if "small" in cases else 1), full="full" in cases)
         for stage in stages:
             await stage.set_machines(machines)
         for repeat in range(options.repeats):
             # The peers read no report, so they take each fleet's control plane in turn.
-            peers = () if case == "unplaceable" else _PEERS
-            turns = [(stages[repeat % len(stages)], peer, peer) for peer in peers]
-            turns += [(stage, "numafit", f"numafit, {stage.fleet}") for stage in stages]
-            for stage, contender, who in turns:
+            host = stages[repeat % len(stages)]
+            turns = [(host, case, peer) for case in cases if case != "unplaceable" for peer in _PEERS]
+            turns += [(stage, case, "numafit") for stage in stages for case in cases]
+            for stage, case, contender in turns:
+                who = contender if contender in _PEERS else f"numafit, {stage.fleet}"
                 unplaceable = options.pods // 2 * (case == "unplaceable")
                 pods = objects.pending_pods(
                     options.pods, stage.fleet, distinct=case == "distinct", unplaceable=unplaceable
                 )
                 runs[case, who].append(await stage.race(contender, pods, options.pods))
                 print(case, who, runs[case, who][-1], file=sys.stderr, flush=True)
-    return runs
+    return dict(sorted(runs.items(), key=lambda item: CASES.index(item[0][0])))
 
 
 def _targets(medians, runs, options):
