@@ -25,6 +25,7 @@ _RETRY_AFTER = 60.0  # seconds, even if nothing seems to have changed
 _WAKE_SECONDS_PER_POD, _SLOWEST_WAKE = 0.004, 5.0  # so that churn cannot spend all our time on pods that wait
 _SETBACK_LASTS = 1.0  # seconds for which a live refusal also answers like pods, unless room appears
 _EVICTION_TAKES = 30.0  # seconds after which a pod that is still not terminating may be chosen again
+_ALONE = Quorum(ALONE)
 
 
 class Cycle:
@@ -113,9 +114,9 @@ class Cycle:
             if isinstance(result, Setback) and not obstacle(cluster, pod):
                 with self._without_lower_claims(pod) as lifted:
                     result = seat() if lifted else result
-                    room = self._room_by_preemption([pod], Quorum(ALONE)) if isinstance(result, Setback) else None
+                    room = self._room_by_preemption([pod], _ALONE) if isinstance(result, Setback) else None
                 if room:
-                    yield from self._preempt([pod], Quorum(ALONE), room, now)
+                    yield from self._preempt([pod], _ALONE, room, now)
                     return
             if isinstance(result, Seat):
                 self._setbacks.changed()

@@ -62,8 +62,7 @@ class Search:
         self._spare = self._devices if config.rules.spare_devices and wants_none else ()
 
     def best(self) -> Choice | None:
-        sites = self._sites
-        if not len(sites):
+        if not (sites := self._sites()):
             return None
         # Nearly always the most promising site is real, and then nothing can beat it.
         column, row, width = self._most_promising(sites)
@@ -136,11 +135,10 @@ class Search:
         preferences = {name: values for name, values in scores.items() if name in weighed}
         return Question(self.arrays, self.pod.request, self.ledger.mix, self._devices, preferences)
 
-    @cached_property
-    def _sites(self) -> Sites:
-        columns = (self.feasible & may_have_sites(self.arrays, self.pod.request)).nonzero()[0]
-        if not len(columns):
-            return Sites(self.question, columns, columns, np.zeros(0))
+    def _sites(self) -> Sites | None:
+        roomy = may_have_sites(self.arrays, self.pod.request)
+        if not roomy.any() or not len(columns := (roomy & self.feasible).nonzero()[0]):
+            return None
         return sites_on(self.question, columns if self.question.preferences else self.without_twins(columns))
 
     def without_twins(self, columns: Ints) -> Ints:

@@ -36,18 +36,23 @@ class Outlooks(Struct, frozen=True):
     stops: tuple[tuple[int, ...], ...]  # for each stop, the indexes of its keys
     devices: tuple[int, ...]  # the indexes of the keys that `gathered` is about
     table: Floats  # a row for each of `keys`; `whole`, `complete` and `gathered`; a row for each key of each stop
-    least_cpus: float  # that one cell must have, on every kind of node; -inf if some kind can do with none
+
+
+@lru_cache(maxsize=512)
+def least_cpus(request: Request, profiles: tuple[Profile, ...]) -> float:
+    """What one cell must have, on every kind of node; -inf if some kind can do with none."""
+    each = _on_each(request, profiles)
+    return min((-math.inf if one.whole else _cpus(one.needs) for one in each), default=math.inf)
 
 
 @lru_cache(maxsize=512)
 def outlooks(request: Request, profiles: tuple[Profile, ...]) -> Outlooks:
-    each = [outlook(request, profile) for profile in profiles]
+    each = _on_each(request, profiles)
     named = {CPU}.union(*(one.needs for one in each), *(stop for one in each for stop in one.stops.needs))
     keys = sorted(named, key=lambda key: (is_memory(key), key != CPU, key))
 
     def rows_of(columns: list[Mapping[str, float]], indexes: tuple[int, ...]) -> list[list[float]]:
-        # Every real cell has at least 0 CPUs, which is what rules out the rows that a node lacks.
-        cpus = [needs.get(CPU, 0) if needs else math.inf for needs in columns]
+        cpus = [_cpus(needs) for needs in columns]
         return [cpus, *([needs.get(keys[index], -math.inf) for needs in columns] for index in indexes[1:])]
 
     rows = rows_of([one.needs for one in each], tuple(range(len(keys))))
@@ -60,8 +65,17 @@ def outlooks(request: Request, profiles: tuple[Profile, ...]) -> Outlooks:
     kinds = {name for one, profile in zip(each, profiles, strict=True) if one.gathered for name in profile.device_kinds}
     devices = tuple(at for at, key in enumerate(keys) if key in kinds)
     kubelet_keys = sum(not is_memory(key) for key in keys)
-    least_cpus = min(-math.inf if one.whole else cpus for one, cpus in zip(each, rows[0], strict=True))
-    return Outlooks(tuple(keys), kubelet_keys, tuple(stops), devices, np.array(rows, np.float64), least_cpus)
+    return Outlooks(tuple(keys), kubelet_keys, tuple(stops), devices, np.array(rows, np.float64))
+
+
+@lru_cache(maxsize=1)  # `outlooks` follows `least_cpus`
+def _on_each(request: Request, profiles: tuple[Profile, ...]) -> tuple[Outlook, ...]:
+    return tuple(outlook(request, profile) for profile in profiles)
+
+
+def _cpus(needs: Mapping[str, float]) -> float:
+    # Every real cell has at least 0 CPUs, which is what rules out the rows that a node lacks.
+    return needs.get(CPU, 0) if needs else math.inf
 
 
 def outlook(request: Request, profile: Profile) -> Outlook:

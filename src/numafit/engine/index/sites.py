@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from numafit.engine.index.arrays import Arrays, Bools, Floats, Ints
-from numafit.engine.index.outlook import outlooks
+from numafit.engine.index.outlook import least_cpus, outlooks
 from numafit.engine.mix import Mix
 from numafit.model.request import Request
 
@@ -65,8 +65,7 @@ class Sites:
 
 def may_have_sites(arrays: Arrays, request: Request) -> Bools:
     """A first sieve. Most nodes of a busy fleet have the CPUs in total, but in no one cell."""
-    least = outlooks(request, tuple(arrays.profiles)).least_cpus if arrays.profiles else 0
-    return arrays.roomiest_cell >= least
+    return arrays.roomiest_cell >= least_cpus(request, tuple(arrays.profiles))
 
 
 def sites_on(question: Question, columns: Ints) -> Sites:

@@ -1,6 +1,5 @@
 """What each container, and the pod as a whole, asks of the kubelet's managers."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -60,11 +59,12 @@ def _whole(millicores: int) -> int:
 
 
 def _peak(containers: Iterable[tuple[Role, Sequence[tuple[str, int]]]]) -> Amounts:
-    running: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
+    running: dict[str, int] = {}
+    peak: dict[str, int] = {}
     for role, wanted in containers:
-        if role is Role.INIT:
-            peak |= running + Counter(dict(wanted))
-        else:
-            running.update(dict(wanted))
-    return amounts(running | peak)
+        for resource, amount in wanted:
+            at_once = running.get(resource, 0) + amount
+            peak[resource] = max(peak.get(resource, 0), at_once)
+            if role is not Role.INIT:
+                running[resource] = at_once
+    return amounts(peak)
