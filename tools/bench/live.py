@@ -45,8 +45,9 @@ async def _race_all(stages, options):
         for repeat in range(options.repeats):
             # The peers read no report, so they take each fleet's control plane in turn.
             host = stages[repeat % len(stages)]
-            turns = [(host, case, peer) for case in cases if case != "unplaceable" for peer in _PEERS]
-            turns += [(stage, case, "numafit") for stage in stages for case in cases]
+            peers = [(host, case, peer) for case in cases if case != "unplaceable" for peer in _PEERS]
+            turns = _rotated(peers, repeat)
+            turns += [(stage, case, "numafit") for stage in stages for case in _rotated(cases, repeat)]
             for stage, case, contender in turns:
                 who = contender if contender in _PEERS else f"numafit, {stage.fleet}"
                 unplaceable = options.pods // 2 * (case == "unplaceable")
@@ -56,6 +57,12 @@ async def _race_all(stages, options):
                 runs[case, who].append(await stage.race(contender, pods, options.pods))
                 print(case, who, runs[case, who][-1], file=sys.stderr, flush=True)
     return dict(sorted(runs.items(), key=lambda item: CASES.index(item[0][0])))
+
+
+def _rotated(turns, repeat):
+    """So that it is not always the same turn that meets an API server which has stood idle."""
+    first = repeat % len(turns) if turns else 0
+    return turns[first:] + turns[:first]
 
 
 def _targets(medians, runs, options):
