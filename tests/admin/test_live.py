@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from numafit.formats.documents import parse_documents
-from numafit.formats.oversights import oversights
+from numafit.formats.parsing.documents import parse_documents
+from numafit.formats.unused_fields import oversights
 from tests.support.commands import data, deployment, invoke, run
 from tests.support.controlplane import free_port, install, wait_for
 from tests.support.live import STATIC, heartbeat, manifest, placement_of, pod, reported, topology

@@ -4,9 +4,10 @@ import pytest
 from msgspec import inspect
 
 from numafit.admin.snapshot_fields import SHAPES, reduced
-from numafit.formats import batch, constraints, node, nodetopology, numatopology, pod, storage
-from numafit.formats.nrt import read as nrt
-from numafit.formats.objects import READERS, kind_of, read_object
+from numafit.formats.core import batch, constraints, node, pod, storage
+from numafit.formats.kinds import READERS, kind_of, read_object
+from numafit.formats.reports import nodetopology, numatopology
+from numafit.formats.reports.nrt import read as nrt
 from numafit.kube import inventory
 from tests.support import foreign_reports, manifests
 from tests.support.constraint_cases import RULES, Case

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from numafit.formats.nodetopology import read_nodetopology
+from numafit.formats.reports.nodetopology import read_nodetopology
 from tests.support.controlplane import ControlPlane, free_port, schemaless_crd, wait_for
 from tests.support.node import NODE, ScratchNode, placed, pod_manifest
 from tests.support.runtime import Refused, Runtime

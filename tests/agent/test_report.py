@@ -1,7 +1,7 @@
 import pytest
 
 from numafit.agent import survey
-from numafit.formats.nodetopology import read_nodetopology, write_nodetopology, write_status
+from numafit.formats.reports.nodetopology import read_nodetopology, write_nodetopology, write_status
 from numafit.model.cpuset import parse_list, union
 from numafit.model.placement import Charge, ContainerPlacement, MemoryBlock
 from numafit.model.report import MemoryCell

@@ -7,8 +7,8 @@ import pytest
 from typer.testing import CliRunner
 
 from numafit.cli.app import app
-from numafit.formats.documents import parse_documents
-from numafit.formats.nodetopology import read_nodetopology
+from numafit.formats.parsing.documents import parse_documents
+from numafit.formats.reports.nodetopology import read_nodetopology
 from numafit.host.hwloc import read_hwloc
 from numafit.host.sysfs import read_machine
 from numafit.model.cpuset import format_list

@@ -1,10 +1,10 @@
 import pytest
 
-from numafit.cycle.cluster import Cluster
+from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.extender import AS_ALIGNED, BEST, MOST_PASSED, Offer, reserve
 from numafit.formats.config import default_config
-from numafit.formats.objects import read_object
-from numafit.formats.pod import read_pod
+from numafit.formats.core.pod import read_pod
+from numafit.formats.kinds import read_object
 from tests.support.manifests import STATIC, machine, node, pod
 
 STRICT = "single-numa-node"

@@ -5,12 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from numafit.cycle.decisions import Preempt
-from numafit.cycle.eviction import cheapest_eviction
-from numafit.cycle.seating import fit_here
-from numafit.cycle.victims import LowerPriority
-from numafit.engine.fit import NO_LEANING
-from numafit.engine.outcome import Fit
-from numafit.formats.pod import read_pod
+from numafit.cycle.placement.pod import fit_here
+from numafit.cycle.preemption.node_victims import cheapest_eviction
+from numafit.cycle.preemption.policy import LowerPriority
+from numafit.engine.fit.fit import NO_LEANING
+from numafit.engine.fit.result import Fit
+from numafit.formats.core.pod import read_pod
 from tests.support.manifests import STATIC, machine, node, planner_with, pod, pod_group, schedule
 from tests.support.simulated import Live
 from tests.support.strategies import fleets, pod_lists

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 
 from numafit.cycle.decisions import Evict
-from numafit.formats.objects import read_object
-from numafit.formats.placement import ANNOTATION
+from numafit.formats.annotations.placement import ANNOTATION
+from numafit.formats.kinds import read_object
 from tests.support.manifests import STATIC, container, cpus_of, machine, node, plan, pod, pod_group
 from tests.support.simulated import Live
 from tests.support.strategies import machines, pod_lists

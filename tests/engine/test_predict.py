@@ -1,6 +1,6 @@
 import pytest
 
-from numafit.formats.placement import write_containers
+from numafit.formats.annotations.placement import write_containers
 from numafit.model.cpuset import format_list, mask_of
 from tests.support.manifests import STATIC, container, cpus_of, machine, node, plan, planner_with, pod, schedule
 from tests.support.recordings import NAMES, NODE, Recording, held, memory_cells, pending_pod

@@ -4,15 +4,15 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from numafit.cycle.seating import fit_here
-from numafit.engine.cover import Cover
-from numafit.engine.fit import NO_LEANING
-from numafit.engine.index.sites import sites_on
-from numafit.engine.outcome import Fit
-from numafit.engine.search import Search
-from numafit.engine.state import NodeState
-from numafit.engine.tally import tally
-from numafit.formats.pod import read_pod
+from numafit.cycle.placement.pod import fit_here
+from numafit.engine.fit.cell_cover import Cover
+from numafit.engine.fit.fit import NO_LEANING
+from numafit.engine.fit.result import Fit
+from numafit.engine.nodes.state import NodeState
+from numafit.engine.search.diagnosis import tally
+from numafit.engine.search.index.sites import sites_on
+from numafit.engine.search.search import Search
+from numafit.formats.core.pod import read_pod
 from numafit.model.cpuset import ids_of, parse_list
 from numafit.model.placement import Mode
 from numafit.model.resources import parse_quantity

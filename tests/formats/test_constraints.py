@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from numafit.formats.constraints import read_constraints, read_selector
-from numafit.formats.storage import READERS, RESOURCES
+from numafit.formats.core.constraints import read_constraints, read_selector
+from numafit.formats.core.storage import READERS, RESOURCES
 from numafit.model.constraints import Constraints
 from numafit.model.errors import InputError
 from tests.support.constraint_cases import PREFERRED, REQUIRED

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from numafit.formats.dialects import result_annotations
-from numafit.formats.pod import read_pod
+from numafit.formats.annotations.dialects import result_annotations
+from numafit.formats.core.pod import read_pod
 from tests.support.manifests import machine, planner_with, pod
 
 ACK = {"cpuset-scheduler": "true"}

@@ -6,8 +6,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from numafit.formats.documents import parse_documents
-from numafit.formats.yamltext import MAX_DEPTH
+from numafit.formats.parsing.documents import parse_documents
+from numafit.formats.parsing.yamltext import MAX_DEPTH
 from numafit.model.errors import InputError
 
 POD = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}}

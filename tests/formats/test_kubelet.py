@@ -1,6 +1,6 @@
 import pytest
 
-from numafit.formats.kubelet import placement_keys, read_kubelet
+from numafit.formats.reports.kubelet import placement_keys, read_kubelet
 from numafit.model.errors import InputError
 from numafit.model.kubelet import KubeletSettings
 from numafit.model.request import Policy

@@ -3,7 +3,7 @@ from msgspec import structs
 
 from numafit.engine.counts import fingerprint
 from numafit.engine.kubelet import UNKNOWN_MEMORY, Kubelet
-from numafit.formats.nrt import read_nrt, write_nrt
+from numafit.formats.reports.nrt import read_nrt, write_nrt
 from numafit.model.cpuset import format_list, parse_list
 from numafit.model.errors import InputError
 from numafit.model.placement import Charge

@@ -1,6 +1,6 @@
 import pytest
 
-from numafit.formats.numatopology import read_numatopology
+from numafit.formats.reports.numatopology import read_numatopology
 from numafit.model.cpuset import format_list, parse_list
 from numafit.model.errors import InputError
 from numafit.model.request import Policy

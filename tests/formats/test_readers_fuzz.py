@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from numafit.formats.documents import parse_documents
-from numafit.formats.node import read_node
-from numafit.formats.nodetopology import read_nodetopology, write_nodetopology, write_status
-from numafit.formats.placement import ANNOTATION, read_placement, write_placement
-from numafit.formats.pod import read_pod
+from numafit.formats.annotations.placement import ANNOTATION, read_placement, write_placement
+from numafit.formats.core.node import read_node
+from numafit.formats.core.pod import read_pod
+from numafit.formats.parsing.documents import parse_documents
+from numafit.formats.reports.nodetopology import read_nodetopology, write_nodetopology, write_status
 from numafit.model.errors import InputError
 
 SAMPLES = b"""

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 import pytest
 from msgspec import Meta, Struct
 
-from numafit.formats.documents import parse_documents
-from numafit.formats.schema import Metadata, convert
+from numafit.formats.parsing.documents import parse_documents
+from numafit.formats.parsing.schema import Metadata, convert
 from numafit.model.errors import InputError
 
 

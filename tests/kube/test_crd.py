@@ -2,9 +2,9 @@ import pytest
 import yaml
 from msgspec import inspect
 
-from numafit.formats import nodetopology, topology
-from numafit.formats.kubelet import KEYS
-from numafit.formats.nodetopology import read_nodetopology, write_nodetopology, write_status
+from numafit.formats.reports import nodetopology, topology
+from numafit.formats.reports.kubelet import KEYS
+from numafit.formats.reports.nodetopology import read_nodetopology, write_nodetopology, write_status
 from tests.support.api import ApiFailure
 from tests.support.controlplane import NODETOPOLOGY_CRD
 

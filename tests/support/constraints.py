@@ -3,9 +3,9 @@
 import numpy as np
 
 from numafit.engine.constraints import ConstraintIndex
-from numafit.formats.node import read_node
-from numafit.formats.pod import read_pod
-from numafit.formats.storage import READERS
+from numafit.formats.core.node import read_node
+from numafit.formats.core.pod import read_pod
+from numafit.formats.core.storage import READERS
 from tests.support.constraint_cases import REQUIRED
 
 _READERS = {kind: read for (_, kind), read in READERS.items()}

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from functools import cached_property
 
-from numafit.formats.nodetopology import read_nodetopology
+from numafit.formats.reports.nodetopology import read_nodetopology
 from numafit.model.cpuset import format_list, mask_of, parse_list
 from numafit.model.placement import ContainerPlacement, MemoryBlock
 from numafit.model.report import MemoryCell

@@ -1,11 +1,11 @@
 """The live cycle with no API server: tests feed it manifests and the time."""
 
-from numafit.cycle.cluster import Cluster
+from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.cycle import Cycle
 from numafit.cycle.decisions import Bind
+from numafit.formats.annotations.placement import ANNOTATION, write_containers, write_placement
 from numafit.formats.config import default_config, read_config
-from numafit.formats.objects import read_object
-from numafit.formats.placement import ANNOTATION, write_containers, write_placement
+from numafit.formats.kinds import read_object
 
 
 class Live:

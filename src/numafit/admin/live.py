@@ -9,12 +9,12 @@ from pathlib import Path
 from msgspec import structs
 
 from numafit.admin.snapshot_fields import reduced
-from numafit.cycle.cluster import Cluster
-from numafit.cycle.cluster import Object as Model
-from numafit.engine.config import Config
-from numafit.formats.markers import NOTE
-from numafit.formats.objects import read_object
-from numafit.formats.pod import DEFAULT_NAMESPACE, read_pod
+from numafit.cycle.cache.cluster import Cluster
+from numafit.cycle.cache.cluster import Object as Model
+from numafit.engine.plugins.config import Config
+from numafit.formats.annotations.markers import NOTE
+from numafit.formats.core.pod import DEFAULT_NAMESPACE, read_pod
+from numafit.formats.kinds import read_object
 from numafit.kube import inventory, resources
 from numafit.kube.client import ApiError, Client, Object, Params, connect
 from numafit.kube.leases import AGENT_SELECTOR

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from numafit.admin.live import LiveCluster
-from numafit.formats.markers import AGENT_DOWN, NOTE
+from numafit.formats.annotations.markers import AGENT_DOWN, NOTE
 from numafit.kube.client import Object
 from numafit.model.node import Node
 from numafit.model.pod import Pod

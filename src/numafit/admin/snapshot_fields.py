@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from numafit.formats.dialects import ack, koordinator, native, volcano
-from numafit.formats.nrt import koordinator as koordinator_nrt
-from numafit.formats.objects import NODE_TOPOLOGY, Kind, kind_of
-from numafit.formats.placement import ANNOTATION as PLACEMENT
-from numafit.formats.volumes import VOLUME_KEYS
+from numafit.formats.annotations.dialects import ack, koordinator, native, volcano
+from numafit.formats.annotations.placement import ANNOTATION as PLACEMENT
+from numafit.formats.core.volumes import VOLUME_KEYS
+from numafit.formats.kinds import NODE_TOPOLOGY, Kind, kind_of
+from numafit.formats.reports.nrt import koordinator as koordinator_nrt
 from numafit.kube.client import Object
 from numafit.model.storage import SELECTED_NODE
 

@@ -10,7 +10,7 @@ from numafit.agent.decide import Allotment, Claim, Machine, allot
 from numafit.agent.metrics import Metrics
 from numafit.agent.state import Record, State, Store
 from numafit.agent.tenants import Tenant, merge, tenant_from_api
-from numafit.formats.schema import Document
+from numafit.formats.parsing.schema import Document
 from numafit.host.setting import UNLIMITED, Setting
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ import aiohttp
 import msgspec
 
 from numafit.agent.options import KubeletAccess
-from numafit.formats.kubelet import placement_keys, read_kubelet
+from numafit.formats.reports.kubelet import placement_keys, read_kubelet
 from numafit.host import podresources
 from numafit.host.checkpoints import DEVICE_FILE
 from numafit.host.files import read_documents

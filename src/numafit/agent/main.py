@@ -17,8 +17,8 @@ from numafit.agent.publisher import Publisher
 from numafit.agent.report import build_report
 from numafit.agent.state import Store
 from numafit.agent.survey import View
-from numafit.formats.nodetopology import write_nodetopology, write_status
-from numafit.formats.nrt import write_nrt
+from numafit.formats.reports.nodetopology import write_nodetopology, write_status
+from numafit.formats.reports.nrt import write_nrt
 from numafit.kube.client import Client, Object, connect
 from numafit.kube.credentials import load_credentials
 from numafit.kube.leases import HEARTBEAT_SECONDS, renew_heartbeat

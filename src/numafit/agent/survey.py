@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from numafit.agent.options import Paths
 from numafit.engine.kubelet import Kubelet
-from numafit.formats.kubelet import read_kubelet
+from numafit.formats.reports.kubelet import read_kubelet
 from numafit.host.cgroups import Cgroups, Scan
 from numafit.host.checkpoints import Checkpoints, read_checkpoints
 from numafit.host.sysfs import change_token, read_machine

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from msgspec import Struct, structs
 
 from numafit.agent.decide import Claim
-from numafit.formats.dialects import read_alignment, read_foreign_placement
-from numafit.formats.placement import ANNOTATION, read_placement
-from numafit.formats.pod import read_pod
-from numafit.formats.schema import Document
+from numafit.formats.annotations.dialects import read_alignment, read_foreign_placement
+from numafit.formats.annotations.placement import ANNOTATION, read_placement
+from numafit.formats.core.pod import read_pod
+from numafit.formats.parsing.schema import Document
 from numafit.host.nri import RuntimeContainer
 from numafit.model.errors import InputError
 from numafit.model.placement import Placement

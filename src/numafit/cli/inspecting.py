@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from numafit.admin.live import LiveCluster
-    from numafit.cycle.cluster import Cluster
-    from numafit.engine.config import Config
-    from numafit.formats.schema import Document
+    from numafit.cycle.cache.cluster import Cluster
+    from numafit.engine.plugins.config import Config
+    from numafit.formats.parsing.schema import Document
     from numafit.planner import Plan, Planner
 
 MAX_PODS = 500_000
@@ -38,9 +38,9 @@ def filled(files: list[str], config: Path | None, notice: "Callable[[Document], 
     """`notice` is called with each manifest."""
     import logging
 
-    from numafit.formats.oversights import gaps, oversights
-    from numafit.formats.schema import at
-    from numafit.formats.workloads import pod_count
+    from numafit.formats.core.workloads import pod_count
+    from numafit.formats.parsing.schema import at
+    from numafit.formats.unused_fields import gaps, oversights
     from numafit.host.files import read_documents
     from numafit.planner import Planner
 

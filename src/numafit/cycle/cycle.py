@@ -5,18 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from numafit.cycle.burst import Burst
-from numafit.cycle.cluster import Cluster
-from numafit.cycle.conflicts import Conflicts
+from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decisions import Decision, Evict, Preempt, Wait
-from numafit.cycle.gangs import GangClock, not_ready
-from numafit.cycle.outbox import Outbox
-from numafit.cycle.quorum import ALONE, Quorum
-from numafit.cycle.room import Room, make_room
-from numafit.cycle.seating import UNWORDED, Seat, Setback, obstacle, seat_gang, seat_pod
-from numafit.cycle.setbacks import Setbacks
-from numafit.cycle.victims import LowerPriority
-from numafit.engine.search import Choice
+from numafit.cycle.gangs.min_member import ALONE, Quorum
+from numafit.cycle.gangs.timeouts import GangClock, not_ready
+from numafit.cycle.placement.bind_order import Outbox
+from numafit.cycle.placement.pod import UNWORDED, Seat, Setback, obstacle, seat_gang, seat_pod
+from numafit.cycle.preemption.cpu_conflicts import Conflicts
+from numafit.cycle.preemption.plan import Room, make_room
+from numafit.cycle.preemption.policy import LowerPriority
+from numafit.cycle.queue.diagnosis_delay import Burst
+from numafit.cycle.queue.rejections import Setbacks
+from numafit.engine.search.search import Choice
 from numafit.model.batch import PodGroup
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason

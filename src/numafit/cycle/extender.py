@@ -6,15 +6,15 @@ from itertools import islice
 import numpy as np
 from msgspec import structs
 
-from numafit.cycle.cluster import Cluster
+from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decisions import Bind
-from numafit.cycle.outbox import Outbox
-from numafit.cycle.seating import take
-from numafit.engine.index.arrays import Bools
-from numafit.engine.index.sites import sites_on
-from numafit.engine.outcome import Fit
-from numafit.engine.search import AWAITING_REPORT, Search
-from numafit.engine.tally import tally
+from numafit.cycle.placement.bind_order import Outbox
+from numafit.cycle.placement.pod import take
+from numafit.engine.fit.result import Fit
+from numafit.engine.search.diagnosis import tally
+from numafit.engine.search.index.arrays import Bools
+from numafit.engine.search.index.sites import sites_on
+from numafit.engine.search.search import AWAITING_REPORT, Search
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
 

@@ -5,12 +5,13 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from numafit.engine.config import Config, Level
-from numafit.engine.plugins import PLUGINS, Arguments, Plugin
+from numafit.engine.plugins.base import Arguments, Plugin
+from numafit.engine.plugins.config import Config, Level
 from numafit.engine.plugins.nodeorder import NodeOrder
-from numafit.engine.rules import Rules
-from numafit.formats.documents import parse_documents
-from numafit.formats.schema import Document, at, convert, suggestion, texts
+from numafit.engine.plugins.registry import PLUGINS
+from numafit.engine.plugins.rules import Rules
+from numafit.formats.parsing.documents import parse_documents
+from numafit.formats.parsing.schema import Document, at, convert, suggestion, texts
 from numafit.model.errors import InputError, shown
 
 CONFIG_MAP_KEY = "volcano-scheduler.conf"

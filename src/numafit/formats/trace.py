@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from numafit.formats.schema import at
+from numafit.formats.parsing.schema import at
 from numafit.model.errors import InputError, shown
 
 T = TypeVar("T")

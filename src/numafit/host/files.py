@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from numafit.formats.documents import parse_documents
+from numafit.formats.parsing.documents import parse_documents
 from numafit.model.errors import InputError
 from numafit.model.resources import format_bytes
 

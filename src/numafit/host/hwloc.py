@@ -7,9 +7,9 @@ from xml.parsers import expat
 
 from msgspec import structs
 
-from numafit.formats.schema import at
-from numafit.formats.topology import MAX_CELLS
-from numafit.formats.yamltext import MAX_DEPTH
+from numafit.formats.parsing.schema import at
+from numafit.formats.parsing.yamltext import MAX_DEPTH
+from numafit.formats.reports.topology import MAX_CELLS
 from numafit.host.cpugroups import by_speed, core_types, cores_of, disjoint, parse_mask, sockets_of
 from numafit.host.files import read_file
 from numafit.model.cpuset import MAX_ID, CpuSet, ids_of, union

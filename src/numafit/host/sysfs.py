@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from numafit.formats.schema import at
-from numafit.formats.topology import MAX_CELLS
+from numafit.formats.parsing.schema import at
+from numafit.formats.reports.topology import MAX_CELLS
 from numafit.host.cpugroups import by_speed, core_types, cores_of, disjoint, parse_mask, sockets_of
 from numafit.host.sysfs_tree import Tree, open_tree
 from numafit.model.cpuset import MAX_ID, CpuSet, format_list, ids_of, mask_of, parse_list, union

@@ -3,8 +3,8 @@
 import time
 from datetime import datetime
 
-from numafit.formats import storage
-from numafit.formats.dialects import volcano
+from numafit.formats.annotations.dialects import volcano
+from numafit.formats.core import storage
 from numafit.kube import resources
 from numafit.kube.client import Object
 from numafit.kube.leases import HEARTBEAT_SECONDS

@@ -7,11 +7,11 @@ from msgspec import Struct
 
 from numafit.cycle.explain.moves import deployment_of
 from numafit.cycle.explain.pods import closest
-from numafit.formats.dialects import volcano
-from numafit.formats.objects import kind_of
-from numafit.formats.pod import DEFAULT_NAMESPACE, GROUP_LABEL
-from numafit.formats.schema import Document, Metadata, convert, texts
-from numafit.formats.workloads import EXPANDERS
+from numafit.formats.annotations.dialects import volcano
+from numafit.formats.core.pod import DEFAULT_NAMESPACE, GROUP_LABEL
+from numafit.formats.core.workloads import EXPANDERS
+from numafit.formats.kinds import kind_of
+from numafit.formats.parsing.schema import Document, Metadata, convert, texts
 from numafit.model.errors import InputError, shown
 
 _POD, _VOLCANO_JOB = ("", "Pod"), ("batch.volcano.sh", "Job")

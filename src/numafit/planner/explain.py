@@ -2,12 +2,12 @@
 
 from msgspec import structs
 
-from numafit.cycle.cluster import Cluster
+from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.explain.placed import Placed
 from numafit.cycle.explain.pods import explain, find_pod
 from numafit.cycle.explain.waiting import Waiting
-from numafit.cycle.seating import Setback
-from numafit.formats.pod import DEFAULT_NAMESPACE
+from numafit.cycle.placement.pod import Setback
+from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.model.errors import InputError
 from numafit.model.refusal import Reason
 from numafit.planner.plan import Plan

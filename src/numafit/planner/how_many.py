@@ -5,11 +5,11 @@ from itertools import islice
 
 from msgspec import Struct, structs
 
-from numafit.cycle.cluster import Cluster
+from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.explain.verdicts import barred, by_rule
-from numafit.engine.entry import NodeEntry, insufficient
-from numafit.engine.fit import fit
-from numafit.engine.tally import Tally, message
+from numafit.engine.fit.fit import fit
+from numafit.engine.nodes.node_info import NodeEntry, insufficient
+from numafit.engine.search.diagnosis import Tally, message
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
 from numafit.model.resources import PODS

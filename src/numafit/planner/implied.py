@@ -2,8 +2,8 @@
 
 from msgspec import structs
 
-from numafit.cycle.cluster import Cluster, Object
-from numafit.engine.machine import machine_for
+from numafit.cycle.cache.cluster import Cluster, Object
+from numafit.engine.nodes.machine import machine_for
 from numafit.model.node import Node
 from numafit.model.report import NodeReport
 from numafit.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass

@@ -3,9 +3,9 @@
 import difflib
 from collections.abc import Mapping
 
-from numafit.formats.objects import NODE_TOPOLOGY, READERS, Kind, describe, kind_of
-from numafit.formats.schema import Document
-from numafit.formats.workloads import EXPANDERS
+from numafit.formats.core.workloads import EXPANDERS
+from numafit.formats.kinds import NODE_TOPOLOGY, READERS, Kind, describe, kind_of
+from numafit.formats.parsing.schema import Document
 from numafit.model.errors import InputError, shown
 
 _KNOWN = (*READERS, *EXPANDERS)

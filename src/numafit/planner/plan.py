@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from numafit.formats.placement import write_cpuset
+from numafit.formats.annotations.placement import write_cpuset
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason

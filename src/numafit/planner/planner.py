@@ -6,17 +6,17 @@ from itertools import count
 
 from msgspec import structs
 
-from numafit.cycle.cluster import Cluster, Object
+from numafit.cycle.cache.cluster import Cluster, Object
 from numafit.cycle.cycle import Cycle
 from numafit.cycle.decisions import Bind, Decision, Preempt, Wait
-from numafit.engine.config import Config
-from numafit.engine.published import as_it_stands, published
+from numafit.engine.nodes.published import as_it_stands, published
+from numafit.engine.plugins.config import Config
+from numafit.formats.annotations.markers import is_agent_down
 from numafit.formats.config import default_config, read_config
-from numafit.formats.markers import is_agent_down
-from numafit.formats.objects import Kind, describe, read_object
-from numafit.formats.pod import DEFAULT_NAMESPACE
-from numafit.formats.schema import Document, Metadata, at, convert
-from numafit.formats.workloads import EXPANDERS
+from numafit.formats.core.pod import DEFAULT_NAMESPACE
+from numafit.formats.core.workloads import EXPANDERS
+from numafit.formats.kinds import Kind, describe, read_object
+from numafit.formats.parsing.schema import Document, Metadata, at, convert
 from numafit.model.node import Node
 from numafit.model.pod import Phase, Pod
 from numafit.model.refusal import Reason

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from numafit.cycle.cluster import Object
+from numafit.cycle.cache.cluster import Object
 from numafit.model.batch import PodGroup
 from numafit.model.pod import Pod
 

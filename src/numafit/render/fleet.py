@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from numafit.cycle.explain.placed import holding_of
 from numafit.cycle.explain.stock import Stock, cell_stocks, node_stock
-from numafit.engine.entry import UNEXPLAINED, NodeEntry
-from numafit.engine.index.arrays import Arrays
-from numafit.engine.machine import Machine
-from numafit.formats.placement import write_cpuset
+from numafit.engine.nodes.machine import Machine
+from numafit.engine.nodes.node_info import UNEXPLAINED, NodeEntry
+from numafit.engine.search.index.arrays import Arrays
+from numafit.formats.annotations.placement import write_cpuset
 from numafit.model.placement import Placement
 from numafit.model.resources import CPU
 from numafit.render.machine_view import MachineView, Usage, machine_view

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from rich.console import Group, RenderableType
 
-from numafit.engine.ledger import Ledger
+from numafit.engine.nodes.ledger import Ledger
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 from numafit.render.fleet import node_view

@@ -1,6 +1,6 @@
 """The words for a pod: its name, what it asks for, and what it got."""
 
-from numafit.formats.pod import DEFAULT_NAMESPACE
+from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.model.cpuset import union
 from numafit.model.placement import Placement
 from numafit.model.request import Request

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import msgspec
 
-from numafit.formats.dialects import result_annotations
-from numafit.formats.placement import ANNOTATION, write_placement
+from numafit.formats.annotations.dialects import result_annotations
+from numafit.formats.annotations.placement import ANNOTATION, write_placement
 from numafit.model.placement import Mode, Placement
 from numafit.model.pod import Pod
 from numafit.model.report import NodeReport

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from numafit.formats.pod import read_pod
+from numafit.formats.core.pod import read_pod
 from numafit.kube.client import ApiError, Client, Object, backoff
 from numafit.kube.resources import PODS
 from numafit.model.errors import InputError, NumafitError

@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from numafit.engine.config import Config
+from numafit.engine.plugins.config import Config
 from numafit.formats.config import parse_config
 from numafit.model.errors import InputError
 

@@ -12,7 +12,7 @@ from aiohttp import web
 from msgspec import Struct, field
 
 from numafit.cycle.extender import Offer, reserve
-from numafit.formats.pod import read_pod
+from numafit.formats.core.pod import read_pod
 from numafit.kube.client import JSON, ApiError, Client, Object
 from numafit.model.errors import InputError, NumafitError
 from numafit.model.pod import Pod

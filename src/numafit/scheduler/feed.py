@@ -7,10 +7,10 @@ from functools import partial
 
 from msgspec import structs
 
-from numafit.cycle.cluster import Cluster
-from numafit.cycle.cluster import Object as Model
-from numafit.formats.objects import read_object
-from numafit.formats.pod import read_pod
+from numafit.cycle.cache.cluster import Cluster
+from numafit.cycle.cache.cluster import Object as Model
+from numafit.formats.core.pod import read_pod
+from numafit.formats.kinds import read_object
 from numafit.kube import resources
 from numafit.kube.client import Client, Object
 from numafit.kube.inventory import BUILT_IN, CUSTOM, stand_in

@@ -9,8 +9,8 @@ from numafit.kube.client import ApiError, Client, Object, timestamp
 from numafit.kube.resources import COSCHEDULING_GROUPS, VOLCANO_GROUPS, VOLCANO_JOBS, VOLCANO_QUEUES
 from numafit.model.batch import GroupApi, PodGroup, Queue
 from numafit.model.pod import Pod
-from numafit.scheduler.outbox import Outbox
 from numafit.scheduler.phases import Status, coscheduling_status, volcano_status
+from numafit.scheduler.write_queue import Outbox
 
 VOLCANO = "volcano"
 _DEFAULT_QUEUES = {"root": False, "default": True}  # whether each is reclaimable

@@ -10,13 +10,13 @@ from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollec
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from numafit.cycle.cluster import Cluster
+from numafit.cycle.cache.cluster import Cluster
 from numafit.engine.kubelet import UNKNOWN_MEMORY
-from numafit.engine.state import NodeState
+from numafit.engine.nodes.state import NodeState
 from numafit.model.refusal import Reason
 from numafit.model.resources import MEMORY
 from numafit.scheduler.feed import Feed
-from numafit.scheduler.outbox import Outbox
+from numafit.scheduler.write_queue import Outbox
 
 MOST_CELL_SERIES = 4000  # a fleet with more cells gets the totals only
 _NODES_PER_TURN = 200

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from numafit.kube.client import STRATEGIC_PATCH, ApiError, Client, Object, timestamp
 from numafit.kube.resources import EVENTS, PODS
 from numafit.model.pod import Pod
-from numafit.scheduler.outbox import Outbox
+from numafit.scheduler.write_queue import Outbox
 
 _LONGEST_NOTE = 1024  # bytes
 _LONGEST_PREFIX = 236  # of an Event's name, which has 253 characters at most

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection
 
 from msgspec import structs
 
-from numafit.cycle.cluster import Cluster
-from numafit.cycle.cluster import Object as Model
+from numafit.cycle.cache.cluster import Cluster
+from numafit.cycle.cache.cluster import Object as Model
 from numafit.cycle.cycle import Cycle
 from numafit.cycle.decisions import Bind, Decision, Evict, Preempt, Wait
-from numafit.engine.config import Config
+from numafit.engine.plugins.config import Config
 from numafit.kube.client import Client, Object
 from numafit.kube.resources import VOLCANO_QUEUES
 from numafit.model.batch import PodGroup, Queue

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 from aiohttp import web
 
-from numafit.formats.dialects import read_alignment
+from numafit.formats.annotations.dialects import read_alignment
 from numafit.kube.client import JSON, Object
 from numafit.model.errors import InputError
 from numafit.model.request import Alignment, Qos

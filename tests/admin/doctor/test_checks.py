@@ -5,9 +5,9 @@ from numafit.admin.doctor.diagnose import diagnose
 from numafit.admin.doctor.evidence import Evidence, Leadership, OwnPod
 from numafit.admin.doctor.text import draw_diagnosis
 from numafit.cli.inspecting import show
-from numafit.cycle.cluster import Cluster
+from numafit.cycle.cache.cluster import Cluster
 from numafit.formats.config import default_config
-from numafit.formats.objects import read_object
+from numafit.formats.kinds import read_object
 from tests.support import foreign_reports
 from tests.support.manifests import STATIC, machine, node, pod
 

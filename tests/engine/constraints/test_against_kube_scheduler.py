@@ -19,9 +19,9 @@ import pytest
 
 import numafit
 from numafit.engine.constraints import ConstraintIndex
-from numafit.formats.node import read_node
-from numafit.formats.pod import read_pod
-from numafit.formats.storage import RESOURCES, read_namespace
+from numafit.formats.core.node import read_node
+from numafit.formats.core.pod import read_pod
+from numafit.formats.core.storage import RESOURCES, read_namespace
 from tests.support.constraint_cases import RULES, RUNTIME_CLASS, Case
 from tests.support.controlplane import ControlPlane, wait_for
 

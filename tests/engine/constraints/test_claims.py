@@ -1,6 +1,6 @@
 import pytest
 
-from numafit.formats.pod import read_pod
+from numafit.formats.core.pod import read_pod
 from tests.support.constraints import Cluster, node, pod
 
 NODES = node("a"), node("b")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from numafit.formats.pod import read_pod
+from numafit.formats.core.pod import read_pod
 from numafit.model.refusal import Reason
 from tests.support.constraint_cases import Case
 from tests.support.constraints import Cluster, node, pod, pod_term

@@ -9,8 +9,8 @@ from msgspec import structs
 
 from numafit.engine.counts import explain_counts
 from numafit.engine.kubelet import Kubelet
-from numafit.formats.nrt import read_nrt
-from numafit.formats.numatopology import read_numatopology
+from numafit.formats.reports.nrt import read_nrt
+from numafit.formats.reports.numatopology import read_numatopology
 from numafit.model.cpuset import union
 from numafit.model.placement import Charge, ContainerPlacement, Mode, Placement
 from numafit.model.pod import Phase, Pod

@@ -3,8 +3,8 @@
 import pytest
 
 from numafit.engine.kubelet import UNKNOWN_MEMORY, Kubelet
-from numafit.formats.nodetopology import read_nodetopology
-from numafit.formats.pod import read_pod
+from numafit.formats.core.pod import read_pod
+from numafit.formats.reports.nodetopology import read_nodetopology
 from numafit.model.cpuset import format_list, parse_list, union
 from numafit.model.placement import Charge, ContainerPlacement, MemoryBlock
 from numafit.model.refusal import Refusal

@@ -4,7 +4,7 @@ import pytest
 from msgspec import structs
 
 from numafit.engine.kubelet import Kubelet
-from numafit.formats.pod import read_pod
+from numafit.formats.core.pod import read_pod
 from numafit.model.cpuset import mask_of, parse_list, union
 from numafit.model.refusal import Refusal
 from tests.support.recordings import NAMES, Recording, held, memory_cells, pending_pod

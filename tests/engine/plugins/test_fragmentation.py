@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from numafit.engine.potential import Potential, TabulatedPotential
+from numafit.engine.plugins.fragmentation.slots import Potential, TabulatedPotential
 from numafit.model.errors import InputError
 from tests.support.manifests import STATIC, machine, node, plan, planner_with, pod, schedule
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from numafit.engine.entry import NodeEntry
+from numafit.engine.nodes.node_info import NodeEntry
 from numafit.model.pod import Pod
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from numafit.admin.doctor.evidence import OwnPod
 from numafit.admin.doctor.findings import Finding, Level, NodeDiagnosis, not_ready, worst_first
-from numafit.engine.entry import NodeEntry
-from numafit.engine.machine import Machine
+from numafit.engine.nodes.machine import Machine
+from numafit.engine.nodes.node_info import NodeEntry
 from numafit.model.placement import Mode
 from numafit.model.report import NodeReport, Source
 from numafit.model.request import Policy

@@ -12,7 +12,7 @@ from numafit.cli.output import Output, OutputOption, console, print_data, print_
 from numafit.model.errors import InputError, shown
 
 if TYPE_CHECKING:
-    from numafit.cycle.cluster import Cluster
+    from numafit.cycle.cache.cluster import Cluster
     from numafit.render.fleet import NodeView
 
 _PAUSE = 1.0  # seconds between two pictures

@@ -89,7 +89,7 @@ def command(
 
 def _contenders(only: list[str], configs: list[Path]) -> "list[Contender]":
     from numafit.formats.config import parse_config
-    from numafit.formats.schema import suggestion
+    from numafit.formats.parsing.schema import suggestion
     from numafit.host.files import read_file
     from numafit.planner.simulation.contenders import Contender, contenders
 

@@ -37,7 +37,7 @@ def command(
     """Draw a machine's sockets, cells, L3 groups and cores, or print its NodeTopology."""
     import logging
 
-    from numafit.formats.nodetopology import write_nodetopology
+    from numafit.formats.reports.nodetopology import write_nodetopology
     from numafit.host import sysfs_capture
     from numafit.host.hwloc import read_hwloc
     from numafit.host.sysfs import read_machine

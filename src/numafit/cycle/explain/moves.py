@@ -5,14 +5,14 @@ from itertools import islice
 
 from msgspec import structs
 
-from numafit.cycle.eviction import fits_once_empty
 from numafit.cycle.explain.remedies import Case, Change, Move, Remedy, remedy
 from numafit.cycle.explain.verdicts import closeness
-from numafit.cycle.room import make_room
-from numafit.cycle.seating import reseat, take
-from numafit.cycle.victims import Victims
-from numafit.engine.entry import NodeEntry
-from numafit.engine.search import Search
+from numafit.cycle.placement.pod import reseat, take
+from numafit.cycle.preemption.node_victims import fits_once_empty
+from numafit.cycle.preemption.plan import make_room
+from numafit.cycle.preemption.policy import Victims
+from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.search.search import Search
 from numafit.model.pod import Phase, Pod
 from numafit.model.refusal import Reason, Refusal
 

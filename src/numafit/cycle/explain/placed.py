@@ -4,11 +4,11 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from numafit.cycle.cluster import Cluster
+from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.explain.moves import as_pending
-from numafit.engine.entry import NodeEntry
-from numafit.engine.published import as_it_stands, published
-from numafit.engine.search import Choice, Search
+from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.nodes.published import as_it_stands, published
+from numafit.engine.search.search import Choice, Search
 from numafit.model.cpuset import format_list
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-from numafit.cycle.cluster import Cluster
+from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.explain.placed import Placed, explain_placed
 from numafit.cycle.explain.waiting import Waiting, explain_waiting
 from numafit.model.errors import InputError, shown

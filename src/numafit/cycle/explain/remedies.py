@@ -7,11 +7,11 @@ from enum import StrEnum
 
 from msgspec import Struct, structs
 
-from numafit.cycle.cluster import Cluster
+from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.explain import variants
-from numafit.cycle.quorum import Quorum
-from numafit.cycle.seating import Seat, obstacle, seat_gang
-from numafit.engine.search import Choice, Search
+from numafit.cycle.gangs.min_member import Quorum
+from numafit.cycle.placement.pod import Seat, obstacle, seat_gang
+from numafit.engine.search.search import Choice, Search
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason
 from numafit.model.request import Alignment, Request

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple, TypeAlias
 
-from numafit.engine.entry import NodeEntry
-from numafit.engine.index.arrays import Arrays
 from numafit.engine.kubelet import UNKNOWN_MEMORY
-from numafit.engine.state import NodeState
+from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.nodes.state import NodeState
+from numafit.engine.search.index.arrays import Arrays
 from numafit.model.resources import CPU, is_extended, is_memory
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from numafit.cycle.cluster import Cluster
-from numafit.engine.entry import NodeEntry
-from numafit.engine.fit import ruled_out
-from numafit.engine.profile import profile_of
-from numafit.engine.search import Search, fit_on
+from numafit.cycle.cache.cluster import Cluster
+from numafit.engine.fit.fit import ruled_out
+from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.nodes.traits import profile_of
+from numafit.engine.search.search import Search, fit_on
 from numafit.model.pod import Pod
 from numafit.model.refusal import Refusal
 

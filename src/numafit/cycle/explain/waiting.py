@@ -2,15 +2,15 @@
 
 from msgspec import Struct, structs
 
-from numafit.cycle.cluster import Cluster
+from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.explain.moves import moving_others, stuck_rollout
 from numafit.cycle.explain.remedies import Case, Change, Remedy, asking_less, asking_loosely, lifting_rules, remedy
 from numafit.cycle.explain.stock import Stock, cell_stocks, node_stock
 from numafit.cycle.explain.verdicts import Refused, by_rule, closeness, refusals
-from numafit.cycle.gangs import not_ready
-from numafit.cycle.quorum import ALONE, Quorum
-from numafit.cycle.seating import Seat, Setback, obstacle, seat_gang, seat_pod
-from numafit.engine.search import Choice
+from numafit.cycle.gangs.min_member import ALONE, Quorum
+from numafit.cycle.gangs.timeouts import not_ready
+from numafit.cycle.placement.pod import Seat, Setback, obstacle, seat_gang, seat_pod
+from numafit.engine.search.search import Choice
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from numafit.engine.constraints.census import Census, Query, SelectorIndex
+from numafit.engine.constraints.node_counts import Tally
+from numafit.engine.constraints.selector_index import Census, Query, SelectorIndex
 from numafit.engine.constraints.table import MAX_SCORE, Counts, Mask, NodeTable, Refused, Scores
-from numafit.engine.constraints.tally import Tally
 from numafit.model.constraints import Constraints, PodTerm
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from numafit.engine.constraints.node_counts import Tally
 from numafit.engine.constraints.table import NodeTable, Refused
-from numafit.engine.constraints.tally import Tally
 from numafit.model.constraints import ANY_ADDRESS, Constraints, Disk, HostPort
 from numafit.model.refusal import Reason, Refusal
 

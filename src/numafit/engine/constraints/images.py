@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from numafit.engine.constraints.node_counts import Tally
 from numafit.engine.constraints.table import MAX_SCORE, Cache, NodeTable, Scores
-from numafit.engine.constraints.tally import Tally
 
 _SMALLEST, _LARGEST = 23 << 20, 1000 << 20  # kube-scheduler's range of bytes for one container
 

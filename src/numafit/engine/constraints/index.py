@@ -5,10 +5,10 @@ from typing import TypeAlias
 
 from numafit.engine.constraints.affinity import PodAffinities
 from numafit.engine.constraints.catalog import StorageObject
-from numafit.engine.constraints.census import Census, Placed
 from numafit.engine.constraints.exclusive import Exclusives
 from numafit.engine.constraints.images import Images
 from numafit.engine.constraints.nodes import NodeVerdicts
+from numafit.engine.constraints.selector_index import Census, Placed
 from numafit.engine.constraints.spread import spread_refusals, spread_scores
 from numafit.engine.constraints.table import Cache, Mask, NodeTable, Refused, Scores
 from numafit.engine.constraints.volumes import Volumes

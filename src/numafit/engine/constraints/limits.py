@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from numafit.engine.constraints.catalog import store
+from numafit.engine.constraints.node_counts import Tally
 from numafit.engine.constraints.table import NodeTable, Refused
-from numafit.engine.constraints.tally import Tally
 from numafit.model.constraints import VolumeId
 from numafit.model.refusal import Reason, Refusal
 from numafit.model.storage import CsiNode

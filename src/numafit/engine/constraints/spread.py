@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from numafit.engine.constraints.census import Census, Query
 from numafit.engine.constraints.nodes import NodeVerdicts
+from numafit.engine.constraints.selector_index import Census, Query
 from numafit.engine.constraints.table import MAX_SCORE, Counts, Mask, NodeTable, Refused, Scores
 from numafit.model.constraints import Spread
 from numafit.model.pod import Pod

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from numafit.engine.constraints.catalog import Catalog, implied_claim, store
 from numafit.engine.constraints.limits import VolumeLimits
-from numafit.engine.constraints.tally import Tally
+from numafit.engine.constraints.node_counts import Tally
 from numafit.model.constraints import VolumeId
 from numafit.model.pod import Pod
 from numafit.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment

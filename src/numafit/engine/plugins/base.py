@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping
 
-from numafit.engine.index.arrays import Floats
-from numafit.engine.index.sites import Sites
-from numafit.engine.rules import Rules
+from numafit.engine.plugins.rules import Rules
+from numafit.engine.search.index.arrays import Floats
+from numafit.engine.search.index.sites import Sites
 from numafit.model.errors import InputError, shown
 
 

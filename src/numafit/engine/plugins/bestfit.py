@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from numafit.engine.index.arrays import Floats
-from numafit.engine.index.sites import Sites
 from numafit.engine.kubelet import UNKNOWN_MEMORY
 from numafit.engine.plugins.base import Arguments, Plugin
+from numafit.engine.search.index.arrays import Floats
+from numafit.engine.search.index.sites import Sites
 from numafit.model.errors import InputError, shown
 from numafit.model.resources import CPU, MEMORY
 

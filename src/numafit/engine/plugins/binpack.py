@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from numafit.engine.index.arrays import Floats
-from numafit.engine.index.sites import Sites
 from numafit.engine.plugins.base import Arguments, Plugin
+from numafit.engine.search.index.arrays import Floats
+from numafit.engine.search.index.sites import Sites
 from numafit.model.resources import CPU, MEMORY
 
 

@@ -1,8 +1,8 @@
 """`numa-aware`: fewer cells rank higher."""
 
-from numafit.engine.index.arrays import Floats
-from numafit.engine.index.sites import Sites
 from numafit.engine.plugins.base import Arguments, Plugin
+from numafit.engine.search.index.arrays import Floats
+from numafit.engine.search.index.sites import Sites
 from numafit.model.request import Policy
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 from msgspec import structs
 
-from numafit.engine.index.arrays import Floats
-from numafit.engine.index.sites import Sites
 from numafit.engine.plugins.base import Arguments, Plugin
-from numafit.engine.rules import Rules
+from numafit.engine.plugins.rules import Rules
+from numafit.engine.search.index.arrays import Floats
+from numafit.engine.search.index.sites import Sites
 
 # Each term is smaller than any step of the one before: the node has some, its cell's count, the node's count.
 _ON_THE_NODE, _IN_THE_CELL, _NODE_COUNT = 30, 69.99, 0.01

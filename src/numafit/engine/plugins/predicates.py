@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from numafit.engine.plugins.base import Arguments, Plugin
-from numafit.engine.rules import Rules
+from numafit.engine.plugins.rules import Rules
 from numafit.model.refusal import Reason
 
 _OPTIONAL = {

@@ -3,11 +3,11 @@
 import numpy as np
 from msgspec import Struct
 
-from numafit.engine.config import Config, Level
-from numafit.engine.index.arrays import Floats
-from numafit.engine.index.sites import Sites
-from numafit.engine.plugins import Arguments, Plugin
-from numafit.engine.rules import Rules
+from numafit.engine.plugins.base import Arguments, Plugin
+from numafit.engine.plugins.config import Config, Level
+from numafit.engine.plugins.rules import Rules
+from numafit.engine.search.index.arrays import Floats
+from numafit.engine.search.index.sites import Sites
 from numafit.formats.config import default_config, read_config
 from numafit.model.resources import CPU, MEMORY
 

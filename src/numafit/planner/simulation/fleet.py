@@ -5,10 +5,10 @@ from functools import cache
 
 from msgspec import Struct
 
-from numafit.engine.fit import fit
-from numafit.engine.machine import Machine, machine_for
-from numafit.engine.outcome import Fit
-from numafit.engine.state import NodeState
+from numafit.engine.fit.fit import fit
+from numafit.engine.fit.result import Fit
+from numafit.engine.nodes.machine import Machine, machine_for
+from numafit.engine.nodes.state import NodeState
 from numafit.formats.trace import Size
 from numafit.model.kubelet import KubeletSettings
 from numafit.model.request import Alignment, Bind, Container, Policy, Qos, Request

@@ -5,9 +5,9 @@ from statistics import fmean, median
 
 from msgspec import Struct
 
-from numafit.engine.fit import fit
-from numafit.engine.outcome import admit
-from numafit.engine.state import NodeState
+from numafit.engine.fit.fit import fit
+from numafit.engine.fit.result import admit
+from numafit.engine.nodes.state import NodeState
 from numafit.formats.trace import Size
 from numafit.model.node import Node
 from numafit.model.placement import Placement

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from numafit.cycle.explain.stock import Stock
-from numafit.engine.ledger import Ledger
+from numafit.engine.nodes.ledger import Ledger
 from numafit.model.resources import CPU, describe_amount
 from numafit.model.topology import Topology
 from numafit.render.fleet import NodeView, fleet_view

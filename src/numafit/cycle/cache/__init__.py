@@ -1,0 +1,1 @@
+"""What scheduling knows of the cluster, each fact with one owner."""

@@ -1,0 +1,1 @@
+"""What a gang needs to start, and what time does to one that waits."""

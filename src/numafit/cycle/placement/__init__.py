@@ -1,0 +1,1 @@
+"""Finds room for a gang, of one pod or many."""

@@ -1,0 +1,1 @@
+"""Who must go so that a gang fits."""

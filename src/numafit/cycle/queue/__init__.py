@@ -1,0 +1,1 @@
+"""The pods that need a node, and when each is tried."""

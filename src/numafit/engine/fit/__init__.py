@@ -1,0 +1,1 @@
+"""The exact fit of one pod on one node."""

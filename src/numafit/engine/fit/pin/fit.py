@@ -1,0 +1,247 @@
+"""Plans one pod on a pin node, around what the kubelet decides by itself."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+
+from msgspec import Struct, structs
+
+from numafit.engine.fit.cell_needs import (
+    Need,
+    device_needs,
+    fewest_cells,
+    memory_needs,
+    short_in_one,
+    short_in_total,
+    too_many_cells,
+)
+from numafit.engine.fit.pin.assign import assign_cpus
+from numafit.engine.fit.pin.cells import Positions, smallest_sets
+from numafit.engine.fit.pin.cpus import Picker
+from numafit.engine.fit.pin.wants import Wants, cpu_count, cpu_needs, wants_of, with_isolated_cpus
+from numafit.engine.fit.result import (
+    MEMORYLESS_WARNING,
+    Fit,
+    admit,
+    all_charges,
+    cpu_weights,
+    device_homes,
+    guess_warnings,
+    held_positions,
+    memory_charges,
+    split,
+    unbound_containers,
+    unknown_device_cell,
+    unsure_devices,
+)
+from numafit.engine.kubelet import Admission
+from numafit.engine.nodes.machine import Machine
+from numafit.engine.nodes.state import NodeState
+from numafit.model.cpuset import CpuSet
+from numafit.model.placement import Mode, Placement
+from numafit.model.refusal import Reason, Refusal
+from numafit.model.request import Policy, Request
+from numafit.model.resources import CPU
+
+
+class Leaning(Struct, frozen=True):
+    """How the ranking would choose among cells that are otherwise equal."""
+
+    positions: tuple[int, ...] = ()  # best first; cells that it leaves out follow, the tightest first
+    spare: tuple[str, ...] = ()  # the device resources whose free units the pod should stay away from
+
+
+def fit_pin(state: NodeState, request: Request, leaning: Leaning) -> Fit | Refusal:
+    machine, alignment = state.machine, request.alignment
+    admission = Admission(unbound_containers(request), (), ())
+    if machine.settings.static_memory or any(resource in machine.devices for resource, _ in request.total):
+        verdict = admit(state, request)
+        if isinstance(verdict, Refusal):
+            return verdict
+        admission = structs.replace(verdict, guessed=unsure_devices(state, request, verdict))
+    if alignment.bind is None:
+        return _left_to_the_kubelet(machine, admission)
+    if alignment.strict and admission.guessed:
+        return unknown_device_cell(admission.guessed[0])
+    wants = wants_of(request, machine.has_small_caches)
+    if alignment.isolated and not wants.isolated:
+        return Refusal(
+            Reason.ISOLATED_CPUS, "isolated CPUs go only to a whole-number CPU request that equals its limit"
+        )
+    plan = _Plan(state, request, admission, leaning)
+    fit = plan.fit(wants)
+    if wants.smt and not alignment.smt_required:  # a preference, which yields to alignment
+        relaxed = plan.fit(structs.replace(wants, smt=None))
+        if isinstance(fit, Refusal) or (isinstance(relaxed, Fit) and relaxed.width < fit.width):
+            return relaxed
+    return fit
+
+
+def _left_to_the_kubelet(machine: Machine, admission: Admission) -> Fit:
+    positions = held_positions(machine, admission.containers, skip=admission.guessed)
+    placement = Placement(
+        mode=Mode.PIN,
+        cells=tuple(machine.ids[position] for position in positions),
+        containers=admission.containers,
+        charges=all_charges(machine, admission.containers, admission.memory),
+        guessed=admission.guessed,
+    )
+    return Fit(placement, width=max(1, len(positions)))
+
+
+class _Plan:
+    def __init__(self, state: NodeState, request: Request, admission: Admission, leaning: Leaning) -> None:
+        self.state, self.request, self.admission, self.leaning = state, request, admission, leaning
+        self.machine = machine = state.machine
+        homes = device_homes(machine, admission.containers, skip=admission.guessed)
+        managed = {machine.position[cell] for each in admission.containers if not each.init for cell in each.mems}
+        self.managed = bool(managed)
+        self.weights = dict(Counter(home[0] for home in homes if len(home) == 1)) or dict.fromkeys(managed, 1)
+        self.anchors = tuple(sorted(managed.union(self.weights)))
+        self.beside = {
+            each.name: machine.cpus_in({at for home in device_homes(machine, [each], admission.guessed) for at in home})
+            for each in (admission.containers if len(self.weights) > 1 else ())
+        }
+        self.other_needs = [] if managed and not request.alignment.strict else memory_needs(state, request)
+        for home in {home for home in homes if len(home) > 1}:
+            beside = [int(position in home) for position in range(len(machine.ids))]
+            self.other_needs.append(Need("cell", 1, beside, kind=" beside its device"))
+
+    def fit(self, wants: Wants) -> Fit | Refusal:
+        state, machine = self.state, self.machine
+        spare = state.pool.bit_count() - 1
+        ways = with_isolated_cpus(wants, (state.unclaimed & machine.isolated).bit_count())
+        possible = [way for way in ways if not way.exclusive or cpu_count(way.exclusive) <= spare]
+        limit = self._limit(wants)
+        for usable in self._usable_cpus():
+            fits = [fit for way in possible if (fit := self._best(way, usable, limit))]
+            if fits:
+                return min(fits, key=lambda fit: (fit.width, self._leaning_to(fit.position)))
+        if refusal := self._shortage(wants, limit):
+            return refusal
+        if cpu_count(wants.exclusive) > spare:
+            text = "needs {need}, and only {available} can be spared without emptying the shared pool"
+            return Refusal(Reason.SHARED_POOL, text, CPU, cpu_count(wants.exclusive) * 1000, spare * 1000)
+        return Refusal(Reason.SMT, "its containers' CPU counts cannot be made of the free cores")
+
+    def _limit(self, wants: Wants) -> int:
+        policy = self.request.alignment.policy
+        if policy is Policy.RESTRICTED:
+            return _cells_when_empty(self.machine, self.request, wants)
+        return 1 if policy is Policy.SINGLE_NUMA_NODE else len(self.machine.ids)
+
+    def _usable_cpus(self) -> Iterator[CpuSet]:
+        yield self.machine.cpus_with_memory
+        if not self.request.alignment.strict and self.machine.cpus_with_memory != sum(self.machine.cpus):
+            yield sum(self.machine.cpus)
+
+    def _best(self, wants: Wants, usable: CpuSet, limit: int) -> Fit | None:
+        machine = self.machine
+        needs = cpu_needs(self.state, wants, usable) + self.other_needs
+        if usable != machine.cpus_with_memory:
+            needs.append(Need("cell", 1, [int(room > 0) for room in machine.memory["memory"]]))
+        preference = _Preference(self.state, wants, self.leaning, needs[0])
+        for positions in smallest_sets(machine, needs, self.anchors, limit, preference):
+            giving = [position for position in positions if machine.cpus[position] & usable]
+            if (assigned := assign_cpus(self.state, wants, giving, self.weights, self.beside)) is not None:
+                return self._placed(wants, positions, giving, assigned)
+        return None
+
+    def _leaning_to(self, position: int | None) -> int:
+        order = self.leaning.positions
+        return order.index(position) if position in order else len(order)
+
+    def _placed(self, wants: Wants, positions: Positions, giving: list[int], assigned: dict[str, CpuSet]) -> Fit:
+        state, machine, admission = self.state, self.machine, self.admission
+        with_memory = [position for position in positions if machine.has_memory[position]]
+        mems = tuple(machine.ids[position] for position in with_memory) if self.request.alignment.strict else ()
+        exclusive = {container.name for container in (*wants.exclusive, *wants.isolated)}
+        pool: dict[int, int] = {}
+        if wants.pool is not None:
+            pool = {position: 0 for position in giving if state.pool & machine.cpus[position]}
+            pool |= split(wants.pool, {at: self.weights.get(at, 0) for at in pool}, state.pool_room(), list(pool))
+        containers = tuple(
+            each
+            if each.init
+            else structs.replace(
+                each,
+                cpus=state.pool & machine.cpus_in(pool) if pool else assigned.get(each.name, 0),
+                exclusive=each.name in exclusive,
+                mems=each.mems or mems,
+                follows_pool=bool(pool),
+            )
+            for each in admission.containers
+        )
+        used = cpu_weights(machine, containers)
+        remote = not all(machine.has_memory[position] for position in used)
+        order = [position for position in machine.nearest[next(iter(used))] if position in with_memory]
+        memory = admission.memory if self.managed else memory_charges(state, self.request, self.weights or used, order)
+        placement = Placement(
+            mode=Mode.PIN,
+            cells=tuple(machine.ids[position] for position in positions),
+            containers=containers,
+            charges=all_charges(machine, containers, memory),
+            pool_cells=tuple((machine.ids[position], millicores) for position, millicores in pool.items()),
+            guessed=admission.guessed,
+            warnings=(MEMORYLESS_WARNING,) * remote + guess_warnings(admission.guessed),
+        )
+        if admission.guessed:  # it may well end up across cells
+            return Fit(placement, None, max(2, len({*positions, *held_positions(machine, containers)})), remote)
+        return Fit(placement, positions[0] if len(positions) == 1 else None, len(positions), remote)
+
+    def _shortage(self, wants: Wants, limit: int) -> Refusal | None:
+        machine, count = self.machine, len(self.machine.ids)
+        *_, usable = self._usable_cpus()
+        if not usable:
+            return Refusal(Reason.MEMORYLESS_CELL, "no cell has both CPUs and memory, which a strict policy needs")
+        needs = cpu_needs(self.state, wants, usable) + self.other_needs
+        if len(self.anchors) > limit:
+            return too_many_cells(len(self.anchors), limit)
+        if limit == 1:
+            where = " in the cell that the kubelet picks, which has {available}" if self.anchors else ""
+            refusal = short_in_one(needs, self.anchors or range(count), where)
+        else:
+            refusal = short_in_total(needs, count)
+            wider = None if refusal else next(smallest_sets(machine, needs, self.anchors, count, len), None)
+            if wider and len(wider) > limit:
+                refusal = too_many_cells(len(wider), limit)
+        if refusal and refusal.resource == CPU and self.state.unclaimed & sum(machine.cpus) & ~usable:
+            return structs.replace(refusal, template=f"{refusal.template}, not counting cells that have no memory")
+        return refusal
+
+
+class _Preference:
+    """The sort key among sets of cells that are equally few and equally close."""
+
+    def __init__(self, state: NodeState, wants: Wants, leaning: Leaning, cpus: Need) -> None:
+        self._state, self._cpus = state, cpus.rooms
+        self._wants = wants
+        self._shareable = cpu_count(wants.shareable) if state.bound else 0
+        self._rank: dict[Positions, int] = {(position,): rank for rank, position in enumerate(leaning.positions)}
+        self._devices = [state.free_devices(name)[0] for name in leaning.spare if name in state.machine.devices]
+
+    def __call__(self, positions: Positions) -> tuple[int, float, int, int, Positions]:
+        devices = sum(local[position] for local in self._devices for position in positions) if self._devices else 0
+        overlap = self._overlap(positions) if self._shareable else 0
+        room = sum(map(self._cpus.__getitem__, positions))
+        return devices, overlap, self._rank.get(positions, len(self._rank)), room, positions
+
+    def _overlap(self, positions: Positions) -> float:
+        """How much the pod would share with the containers that are bound there already."""
+        state = self._state
+        free = state.bindable & state.machine.cpus_in(positions)
+        if not self._wants.whole_caches:
+            return sum(max(0, self._shareable - (free & ~layer).bit_count()) for layer in state.bound)
+        # Unbound CPUs are of no use to it in a group that is too small or partly bound.
+        cpus = Picker(state.machine, positions, self._wants.smt).pick_caches(free, self._shareable, state.bound) or free
+        return sum((cpus & layer).bit_count() for layer in state.bound) / max(1, cpus.bit_count())
+
+
+@lru_cache(maxsize=4096)
+def _cells_when_empty(machine: Machine, request: Request, wants: Wants) -> int:
+    empty = NodeState.empty(machine)
+    others = memory_needs(empty, request) + device_needs(empty, request)
+    return min(
+        fewest_cells(cpu_needs(empty, way, machine.cpus_with_memory) + others, len(machine.ids))
+        for way in with_isolated_cpus(wants, machine.isolated.bit_count())
+    )

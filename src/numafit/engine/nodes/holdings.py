@@ -1,0 +1,120 @@
+"""Who holds what on a node, worked out from its pods and its report, in whichever order they came."""
+
+from collections.abc import Container, Mapping, Sequence
+
+from msgspec import Struct, structs
+
+from numafit.engine.fit.predict import held_placement
+from numafit.engine.fit.result import admit, cpu_weights
+from numafit.engine.nodes.machine import Machine
+from numafit.engine.nodes.state import NodeState
+from numafit.model.placement import Charge, ContainerPlacement, Mode, Placement
+from numafit.model.pod import Phase, Pod
+from numafit.model.refusal import Refusal
+from numafit.model.report import NodeReport, ReportedPod
+
+
+class Resident(Struct, frozen=True):
+    pod: Pod
+    placement: Placement | None  # planned or predicted; None if another scheduler bound the pod
+
+
+def settle(
+    empty: NodeState, report: NodeReport, residents: Mapping[str, Resident], ended: Container[str]
+) -> tuple[dict[str, Placement], NodeState]:
+    """Holdings by UID, and the state that they add up to. `residents` is in the order of binding."""
+    holdings, state = {}, empty
+    running = [pod for pod in report.pods if pod.uid not in ended]
+    for reported in running:
+        holdings[reported.uid] = _as_reported(state, reported, residents.get(reported.uid))
+        state = state.holding(holdings[reported.uid])
+    if report.memory_cells and len(running) == len(report.pods):
+        state = structs.replace(state, books=state.books.corrected(report.memory_cells))
+    # Known placements go first, so that a guess for another scheduler's pod steers around them.
+    unreported = [resident for uid, resident in residents.items() if uid not in holdings]
+    for resident in sorted(unreported, key=lambda resident: _planned(empty.machine, resident) is None):
+        holdings[resident.pod.uid] = expected_holding(state, resident)
+        state = state.holding(holdings[resident.pod.uid])
+    return holdings, state
+
+
+def expected_holding(state: NodeState, resident: Resident) -> Placement:
+    """What a pod holds until a report says otherwise."""
+    machine, request = state.machine, resident.pod.request
+    placement = _planned(machine, resident)
+    if placement is None:
+        admission = admit(state, request)
+        if isinstance(admission, Refusal):
+            return Placement(machine.mode)  # the kubelet will fail it, or has room that we cannot see
+        placement = held_placement(state, request, admission.containers, admission.memory, admission.guessed)
+    elif placement.foreign or not (placement.charges or placement.pool_cells):  # only its CPUs were written down
+        memory = [charge for charge in placement.charges if charge.resource in machine.memory]
+        derived = held_placement(state, request, placement.containers, memory)
+        placement = structs.replace(placement, cells=placement.cells or derived.cells, charges=derived.charges)
+    return once_started(state, placement) if resident.pod.phase is Phase.RUNNING else placement
+
+
+def once_started(state: NodeState, placement: Placement) -> Placement:
+    """Starting frees the init containers' memory, but not their CPUs or devices."""
+    if not any(container.init and container.blocks for container in placement.containers):
+        return placement
+    containers = tuple(structs.replace(each, blocks=()) if each.init else each for each in placement.containers)
+    charges = held_placement(state, None, containers, _block_charges(state, containers)).charges
+    return structs.replace(placement, containers=containers, charges=charges)
+
+
+def mispredicted(machine: Machine, predicted: Placement | None, reported: ReportedPod) -> bool:
+    if predicted is None or predicted.mode is not Mode.PREDICT or machine.counts_only:
+        return False
+    real = {container.name: (container.cpus, container.mems) for container in reported.containers}
+    return any(real.get(each.name, (0, ())) != (each.cpus, each.mems) for each in predicted.containers if not each.init)
+
+
+def _planned(machine: Machine, resident: Resident) -> Placement | None:
+    """Its placement, unless the kubelet has changed mode since, which voids it."""
+    placement = resident.placement
+    if placement is None or placement.mode not in (machine.mode, None):
+        return None
+    says_something = placement.mode is Mode.PIN or any(container.cpus for container in placement.containers)
+    return placement if says_something or (placement.mode and not placement.charges) else None
+
+
+def _as_reported(state: NodeState, reported: ReportedPod, resident: Resident | None) -> Placement:
+    machine, containers = state.machine, reported.containers
+    managed = _block_charges(state, containers)
+    planned = resident and _planned(machine, resident)
+    if resident and planned and machine.mode is Mode.PIN:
+        # The plan holds its CPUs even before the agent enforces it. Devices and managed memory are the kubelet's.
+        planned = expected_holding(state, resident)
+        containers = _with_kubelet_parts(planned.containers, containers)
+        memory = managed or [charge for charge in planned.charges if charge.resource in machine.memory]
+        real = held_placement(state, None, containers, memory)
+        cells = tuple(sorted({*planned.cells, *real.cells}))
+        return structs.replace(planned, cells=cells, containers=containers, charges=real.charges, guessed=())
+    placement = held_placement(state, resident.pod.request if resident else None, containers, managed)
+    following = cpu_weights(machine, (each for each in containers if each.follows_pool))
+    return structs.replace(placement, pool_cells=tuple((machine.ids[position], 0) for position in following))
+
+
+def _with_kubelet_parts(
+    planned: Sequence[ContainerPlacement], reported: Sequence[ContainerPlacement]
+) -> tuple[ContainerPlacement, ...]:
+    real = {container.name: container for container in reported}
+    merged = []
+    for container in planned:
+        seen = real.pop(container.name, ContainerPlacement(container.name))
+        mems = seen.mems if seen.blocks else container.mems
+        merged.append(structs.replace(container, mems=mems, blocks=seen.blocks, devices=seen.devices))
+    return (*merged, *real.values())
+
+
+def _block_charges(state: NodeState, containers: Sequence[ContainerPlacement]) -> list[Charge]:
+    if not any(container.blocks for container in containers):
+        return []
+    before, after = state.books, state.books.hold(containers)
+    return [
+        Charge(cell, resource, had - has)
+        for resource in state.machine.memory
+        for cell, had, has in zip(state.machine.ids, before.free(resource), after.free(resource), strict=True)
+        if had > has
+    ]

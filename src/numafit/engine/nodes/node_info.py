@@ -1,0 +1,246 @@
+"""One node's page of the ledger."""
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from typing import Any
+
+from msgspec import structs
+
+from numafit.engine.counts import Explanation, explain_counts
+from numafit.engine.kubelet import MemoryBooks
+from numafit.engine.nodes.holdings import Resident, expected_holding, mispredicted, once_started, settle
+from numafit.engine.nodes.machine import machine_for
+from numafit.engine.nodes.state import NodeState
+from numafit.model.node import Node
+from numafit.model.placement import Mode, Placement
+from numafit.model.pod import Phase, Pod
+from numafit.model.refusal import Reason, Refusal
+from numafit.model.report import NodeReport, Source
+from numafit.model.resources import PODS
+
+UNEXPLAINED = ""  # the key among the holdings of what a count-only report shows and no pod explains
+
+_AGENT_DOWN = Refusal(Reason.AGENT_DOWN, "its numafit agent has stopped reporting; check the agent's pod")
+_REBOOTED = Refusal(Reason.AGENT_DOWN, "its numafit agent has not reported since the node rebooted")
+_NO_AGENT = Refusal(Reason.NO_TOPOLOGY, "nothing there would enforce a binding; run the numafit agent on it")
+
+
+class NodeEntry:
+    """It exists as soon as anything names the node: pods and reports may come before their Node, or outlive it.
+
+    Only the ledger changes it.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.node: Node | None = None
+        self.reports: dict[Source, NodeReport] = {}
+        self.report: NodeReport | None = None  # the one in force
+        self.agent_down = False
+        self.residents: dict[str, Resident] = {}  # by UID, in the order of binding
+        self.claims: dict[str, Resident] = {}  # room kept for pods that wait; it may overlap what residents hold
+        self.requested: dict[str, int] = {}  # by residents and claims
+        self.ended: dict[str, Pod | None] = {}  # pods that a late report may still list; None once deleted
+        self.confirmed: frozenset[str] = frozenset()  # the UIDs in the report
+        self.awaiting_report = False  # the order of the kubelet's admissions has come to matter
+        self.mispredictions = 0
+        self.column = -1
+        self._holdings: dict[str, Placement] = {}
+        self._state: NodeState | None = None
+        self._settled = True
+        self._explanation: Explanation | None = None
+        self._books_after_release: MemoryBooks | None = None  # set while `_state` still counts pods that have left
+
+    @property
+    def holdings(self) -> Mapping[str, Placement]:
+        """By UID. It includes pods that the report lists but the API no longer has."""
+        self._settle()
+        return self._holdings
+
+    @property
+    def state(self) -> NodeState | None:
+        """What is really taken. None without a report."""
+        self._settle()
+        if self._state and self._books_after_release:
+            self._state = self._state.holding_only(self._holdings.values(), self._books_after_release)
+            self._books_after_release = None
+        return self._state
+
+    @property
+    def state_with_claims(self) -> NodeState | None:
+        state = self.state
+        for claim in self.claims.values():
+            state = state and state.holding(expected_holding(state, claim))
+        return state
+
+    @property
+    def has_live_agent(self) -> bool:
+        return self.report is not None and self.report.agent is not None and not self.agent_down
+
+    @property
+    def unused(self) -> bool:
+        return not (self.node or self.reports or self.residents or self.claims or self.ended or self.agent_down)
+
+    def shortage(self, pod: Pod) -> Refusal | None:
+        """The first of the node's totals that has no room for the pod."""
+        allocatable = dict(self.node.allocatable) if self.node else {}
+        for resource, amount in ((PODS, 1), *pod.request.total):
+            if (free := allocatable.get(resource, 0) - self.requested.get(resource, 0)) < amount:
+                return insufficient(resource, amount, free)
+        return None
+
+    def set_node(self, node: Node | None) -> None:
+        self.node = node
+        self._restate()
+
+    def set_agent_down(self, down: bool) -> None:
+        self.agent_down, self.awaiting_report = down, False
+        self._restate()
+
+    def set_report(self, source: Source, report: NodeReport | None) -> None:
+        if report:
+            self.reports[source] = report
+        else:
+            self.reports.pop(source, None)
+        previous, self.report = self.report, self.reports[max(self.reports)] if self.reports else None
+        if self.report is previous:
+            return
+        listed = {pod.uid: pod for pod in self.report.pods} if self.report else {}
+        if self._state:
+            for uid in listed.keys() & self.residents.keys() - self.confirmed:
+                self.mispredictions += mispredicted(self._state.machine, self.residents[uid].placement, listed[uid])
+        self.confirmed = frozenset(listed)
+        self.ended = {uid: pod for uid, pod in self.ended.items() if pod or uid in listed}
+        self._settled = self.awaiting_report = False
+
+    def add(self, resident: Resident) -> None:
+        uid = resident.pod.uid
+        self.residents[uid] = resident
+        self.charge(resident.pod, 1)
+        planned_here = resident.placement if not resident.pod.node else None
+        if not planned_here and (uid in self.confirmed or self._has_counts):
+            self._settled = False
+        elif self._settled and (state := self.state):
+            self._holdings[uid] = planned_here or expected_holding(state, resident)
+            self._state = state.holding(self._holdings[uid])
+
+    def update(self, pod: Pod) -> bool:
+        """Take a newer copy of a resident, and say whether that changed what is free."""
+        old = self.residents[pod.uid].pod
+        if changed := (old.request, old.admitted, old.phase) != (pod.request, pod.admitted, pod.phase):
+            self._explain(pod.uid)
+        self.residents[pod.uid] = Resident(pod, self.residents[pod.uid].placement)
+        if not changed:
+            return False
+        self.charge(old, -1)
+        self.charge(pod, 1)
+        if self._has_counts:
+            self._settled = False
+        elif pod.phase is Phase.RUNNING and pod.uid not in self.confirmed and (state := self.state):
+            holding = self._holdings[pod.uid]
+            if (started := once_started(state, holding)) is not holding:
+                self._release(pod.uid)
+                self._holdings[pod.uid] = started
+                self._books_after_release = state.books.release(holding.containers).hold(started.containers)
+                return True
+        return old.request != pod.request or self._has_counts
+
+    def remove(self, uid: str, *, may_run_on: bool) -> None:
+        self._explain(uid)
+        self.charge(self.residents.pop(uid).pod, -1)
+        self.awaiting_report = False
+        if not (may_run_on and uid in self.confirmed) or self._has_counts:
+            self._release(uid)
+
+    def mark_ended(self, pod: Pod, *, exists: bool) -> None:
+        if exists or pod.uid in self.confirmed:
+            self.ended[pod.uid] = pod if exists else None
+        else:
+            self.ended.pop(pod.uid, None)
+        if pod.uid in self.confirmed or self._has_counts:
+            self._release(pod.uid)
+
+    def without(self, uids: Iterable[str]) -> "NodeEntry":
+        """A copy from which these residents have gone."""
+        shadow = NodeEntry(self.name)
+        shadow.restore(self.save())
+        for uid in uids:
+            shadow.charge(shadow.residents.pop(uid).pod, -1)
+            shadow._drop_holding(uid)
+        return shadow
+
+    def charge(self, pod: Pod, sign: int) -> None:
+        requested = self.requested
+        for resource, amount in ((PODS, 1), *pod.request.total):
+            requested[resource] = requested.get(resource, 0) + sign * amount
+            if not requested[resource]:
+                del requested[resource]
+
+    def save(self) -> dict[str, Any]:
+        self._settle()
+        return {name: value.copy() if isinstance(value, dict) else value for name, value in vars(self).items()}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        vars(self).update(saved, column=self.column)
+
+    @property
+    def _has_counts(self) -> bool:
+        return self.report is not None and self.report.counts is not None
+
+    def _explain(self, uid: str) -> None:
+        """Counts are told apart by their history, so the explanation must see a pod as it was before a change."""
+        if self._explanation and uid not in self._explanation.tenants:
+            self._settled = False
+        self._settle()
+
+    def _release(self, uid: str) -> None:
+        if self._has_counts:
+            self._settled = False
+        elif self._settled:
+            self._drop_holding(uid)
+
+    def _drop_holding(self, uid: str) -> None:
+        if self._state and (holding := self._holdings.pop(uid, None)):
+            self._books_after_release = (self._books_after_release or self._state.books).release(holding.containers)
+
+    def _settle(self) -> None:
+        if self._settled:
+            return
+        self._settled, self._books_after_release = True, None
+        report, previous, self._explanation = self.report, self._explanation, None
+        if report is None:
+            self._holdings, self._state = {}, None
+            return
+        empty = NodeState.empty(machine_for(report.topology, report.kubelet, report.counts_only))
+        empty = structs.replace(empty, unplanned=report.unplanned, no_binding=self._no_binding(report))
+        if report.counts is None:
+            self._holdings, self._state = settle(empty, report, self.residents, self.ended)
+            return
+        pods = [(pod, pod.placement) for pod in self.ended.values() if pod]
+        pods += [(resident.pod, resident.placement) for resident in self.residents.values()]
+        found = self._explanation = explain_counts(empty.machine.kubelet, report, pods, previous)
+        self._holdings = found.held | {UNEXPLAINED: found.unexplained}
+        self._state = reduce(NodeState.holding, self._holdings.values(), empty)
+
+    def _restate(self) -> None:
+        if self._state and self.report:
+            self._state = structs.replace(self._state, no_binding=self._no_binding(self.report))
+
+    def _no_binding(self, report: NodeReport) -> Refusal | None:
+        agent, mode = report.agent, Mode.PREDICT if report.kubelet.static_cpus else Mode.PIN
+        if agent is None:
+            return _NO_AGENT if mode is Mode.PIN and report.source is not Source.NODE_TOPOLOGY else None
+        if self.agent_down:
+            return _AGENT_DOWN
+        if self.node and self.node.boot_id and agent.boot_id and self.node.boot_id != agent.boot_id:
+            return _REBOOTED
+        if agent.halted and mode is Mode.PIN:
+            return Refusal(Reason.AGENT_DOWN, "its numafit agent does not pin: {detail}", detail=agent.halted)
+        return None
+
+
+def insufficient(resource: str, needed: int, available: int) -> Refusal:
+    if resource == PODS:
+        return Refusal(Reason.NODE_RESOURCE, "Too many pods", resource)
+    text = "Insufficient {resource} (needs {needed}; at most {available} free)"
+    return Refusal(Reason.NODE_RESOURCE, text, resource, needed, available)

@@ -1,0 +1,28 @@
+"""A placement as others may see it."""
+
+from msgspec import structs
+
+from numafit.engine.nodes.node_info import NodeEntry
+from numafit.model.placement import Placement
+
+
+def published(entry: NodeEntry, placement: Placement | None) -> Placement:
+    """Without the CPU and device ids that were made up for a node that reports only counts."""
+    if placement is None:
+        return Placement()
+    if not (entry.report and entry.report.counts_only):
+        return placement
+    containers = tuple(structs.replace(container, cpus=0, devices=()) for container in placement.containers)
+    return structs.replace(placement, containers=containers)
+
+
+def as_it_stands(entry: NodeEntry, placement: Placement) -> Placement:
+    """With the CPUs of a `cell` binding as they are now, since exclusive pods take from them and give back."""
+    if not (placement.pool_cells and (state := entry.state)):
+        return placement
+    machine = state.machine
+    cpus = state.pool & machine.cpus_in(
+        machine.position[cell] for cell, _ in placement.pool_cells if cell in machine.position
+    )
+    containers = tuple(structs.replace(each, cpus=cpus) if each.follows_pool else each for each in placement.containers)
+    return structs.replace(placement, containers=containers)

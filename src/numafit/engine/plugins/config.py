@@ -1,0 +1,28 @@
+"""A configuration, ready to use."""
+
+from msgspec import Struct
+
+from numafit.engine.plugins.base import Plugin
+from numafit.engine.plugins.rules import Rules
+from numafit.engine.search.index.arrays import Floats
+from numafit.engine.search.index.sites import Sites
+
+
+class Level(Struct, frozen=True):
+    """Plugins, by name, whose costs are added up."""
+
+    plugins: dict[str, Plugin]
+
+    def cost(self, sites: Sites) -> Floats | None:
+        total = None
+        for plugin in self.plugins.values():
+            if (cost := plugin.cost(sites)) is not None:
+                total = cost if total is None else total + cost
+        return total
+
+
+class Config(Struct, frozen=True):
+    levels: tuple[Level, ...]  # each only breaks the ties of those before it
+    rules: Rules
+    preferences: frozenset[str] = frozenset()  # the preferred terms that some plugin weighs
+    warnings: tuple[str, ...] = ()

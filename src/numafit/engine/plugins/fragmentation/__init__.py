@@ -1,0 +1,1 @@
+"""What a placement costs the kinds of pod that the cluster has."""

@@ -1,0 +1,1 @@
+"""Finds the best of all nodes, or says why there is none."""

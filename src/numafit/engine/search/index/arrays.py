@@ -1,0 +1,189 @@
+"""What is free on every node, as one array for each resource."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from numafit.engine.kubelet import UNKNOWN_MEMORY
+from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.nodes.state import NodeState
+from numafit.engine.nodes.traits import Profile, profile_of
+from numafit.model.placement import Mode
+from numafit.model.resources import CPU, MEMORY, PODS
+
+Floats: TypeAlias = NDArray[np.float64]  # exact up to 8 PiB, and scorers need no conversion
+Ints: TypeAlias = NDArray[np.intp]
+Bools: TypeAlias = NDArray[np.bool_]
+
+# Grids beside the resources' own.
+POOL = "shared pool"
+BINDABLE = "bindable CPUs"
+MANAGED = "managed "  # a prefix: the books of the kubelet's memory manager
+
+
+class Arrays:
+    """A column is a node, in the order of their names.
+
+    In a grid, row 0 is the node's total and row 1 + n is its cell at position n. A cell that a node lacks holds -1.
+    A grid never has less than the exact fit could use, so it never rules out a node that fits.
+    """
+
+    def __init__(self) -> None:
+        self.entries: list[NodeEntry] = []
+        self.rows = 1
+        self.grids: dict[str, Floats] = {}
+        self.allocatable: dict[str, Floats] = {}
+        self.profiles: list[Profile] = []
+        self.profile: Ints = np.zeros(0, np.intp)  # an index into `profiles`
+        self.cell_count: Ints = np.zeros(0, np.intp)
+        self.roomiest_cell: Floats = np.zeros(0)  # the most that any of a node's cells has in the CPU grid
+        self.twin: Ints = np.zeros(0, np.intp)  # equal for nodes that differ in nothing but name, labels and taints
+        self.awaiting_report: Bools = np.zeros(0, np.bool_)
+        self._largest_cell: dict[str, Floats] = {}
+        self._scales: dict[str, float] = {}
+        self._profile_ids: dict[Profile, int] = {}
+        self._kinds: dict[NodeEntry, Hashable] = {}
+        self._twins = _Twins()
+
+    @property
+    def twin_count(self) -> int:
+        return self._twins.size
+
+    def grid(self, key: str) -> Floats:
+        if key not in self.grids:
+            self.grids[key] = self._blank(self.rows, len(self.entries))
+        return self.grids[key]
+
+    def scale(self, resource: str) -> float:
+        """The most of a resource that one cell of the fleet can hold. A node without a report counts as one cell."""
+        if resource not in self._scales:
+            sizes = self._largest_cell.get(resource, np.zeros(0))
+            self._scales[resource] = float(sizes[sizes < UNKNOWN_MEMORY / 2].max(initial=1))
+        return self._scales[resource]
+
+    def rearrange(self, entries: list[NodeEntry]) -> None:
+        """Change the set of nodes. New ones must be written afterwards."""
+        old = np.array([entry.column for entry in entries], np.intp)
+        kept = np.flatnonzero(old >= 0)
+
+        def moved(array: NDArray[np.generic]) -> NDArray[np.generic]:
+            result = np.zeros((*array.shape[:-1], len(entries)), array.dtype)
+            result[..., kept] = array[..., old[kept]]
+            return result
+
+        for arrays in (self.grids, self.allocatable, self._largest_cell):
+            arrays.update({key: np.asarray(moved(array), np.float64) for key, array in arrays.items()})
+        self.profile, self.cell_count, self.twin = (
+            np.asarray(moved(array), np.intp) for array in (self.profile, self.cell_count, self.twin)
+        )
+        self.roomiest_cell = np.asarray(moved(self.roomiest_cell), np.float64)
+        self.awaiting_report = np.asarray(moved(self.awaiting_report), np.bool_)
+        for entry in self._kinds.keys() - set(entries):
+            entry.column = -1
+            del self._kinds[entry]
+            self._twins.leave(entry)
+        for column, entry in enumerate(entries):
+            entry.column = column
+        self.entries = entries
+        self._scales.clear()
+
+    def write(self, entry: NodeEntry) -> None:
+        assert entry.node
+        column, state, requested = entry.column, entry.state_with_claims, entry.requested
+        kind = (entry.node.allocatable, state and state.machine)
+        if self._kinds.get(entry) != kind:
+            self._kinds[entry] = kind
+            self._reset(entry, state)
+        for resource, amount in entry.node.allocatable:
+            self.grids[resource][0, column] = amount - requested.get(resource, 0)
+        for key, cells in _cell_rooms(state) if state else ():
+            self.grid(key)[1 : len(cells) + 1, column] = cells
+            if key == CPU:
+                self.roomiest_cell[column] = max(cells)
+        profile = profile_of(state)
+        if profile not in self._profile_ids:
+            self._profile_ids[profile] = len(self.profiles)
+            self.profiles.append(profile)
+        self.profile[column] = self._profile_ids[profile]
+        self.awaiting_report[column] = entry.awaiting_report
+        # Claims and a live agent make a fit depend on more than the state.
+        alone = entry.claims or (entry.has_live_agent and entry.holdings)
+        self.twin[column] = self._twins.join(entry, entry if alone else (state, kind[0], frozenset(requested.items())))
+
+    def _reset(self, entry: NodeEntry, state: NodeState | None) -> None:
+        assert entry.node
+        column, cells = entry.column, len(state.machine.ids) if state else 0
+        if cells >= self.rows:
+            padding = self._blank(cells + 1, len(self.entries))[self.rows :]
+            self.grids = {key: np.concatenate([grid, padding]) for key, grid in self.grids.items()}
+            self.rows = cells + 1
+        for grid in self.grids.values():
+            grid[0, column], grid[1:, column] = 0, -1
+        for sizes in (*self.allocatable.values(), *self._largest_cell.values()):
+            sizes[column] = 0
+        self.cell_count[column], self.roomiest_cell[column] = cells, -1
+        largest = {key: max(rooms) for key, rooms in _cell_rooms(NodeState.empty(state.machine))} if state else {}
+        for resource, amount in ((CPU, 0), (MEMORY, 0), (PODS, 0), *entry.node.allocatable):
+            if resource not in self.allocatable:
+                self.grid(resource)
+                self.allocatable[resource], self._largest_cell[resource] = np.zeros((2, len(self.entries)))
+            self.allocatable[resource][column] = amount
+            self._largest_cell[resource][column] = min(amount, largest.get(resource, amount))
+        self._scales.clear()
+
+    @staticmethod
+    def _blank(rows: int, columns: int) -> Floats:
+        grid = np.full((rows, columns), -1.0)
+        grid[0] = 0
+        return grid
+
+
+def _cell_rooms(state: NodeState) -> Iterator[tuple[str, Sequence[int]]]:
+    machine = state.machine
+    rooms = state.exclusive_room()
+    if machine.isolated:
+        isolated = state.unclaimed & machine.isolated
+        rooms = [room + (isolated & cpus).bit_count() for room, cpus in zip(rooms, machine.cpus, strict=True)]
+    yield CPU, [room * 1000 for room in rooms]
+    if machine.mode is Mode.PIN:
+        pool, bindable = state.pool, state.bindable
+        pool_room = zip(state.pool_room(), machine.cpus, strict=True)
+        yield POOL, [max(0, room) if pool & cpus else -1 for room, cpus in pool_room]
+        yield BINDABLE, [(bindable & cpus).bit_count() for cpus in machine.cpus]
+    for resource, free in zip(machine.memory, state.memory, strict=True):
+        if min(free) <= 0:
+            free = tuple(max(0, room) if has else -1 for room, has in zip(free, machine.has_memory, strict=True))
+        yield resource, free
+        if machine.settings.static_memory:
+            yield MANAGED + resource, state.books.free(resource)
+    for resource in machine.devices:
+        local, anywhere = state.free_devices(resource)
+        yield resource, [count + anywhere for count in local]
+
+
+class _Twins:
+    """Small dense numbers for the distinct keys that nodes have now."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._key_of: dict[NodeEntry, Hashable] = {}
+        self._classes: dict[Hashable, list[int]] = {}  # key: [number, members]
+        self._unused: list[int] = []
+
+    def join(self, entry: NodeEntry, key: Hashable) -> int:
+        self.leave(entry)
+        if (found := self._classes.get(key)) is None:
+            found = self._classes[key] = [self._unused.pop() if self._unused else self.size, 0]
+            self.size = max(self.size, found[0] + 1)
+        found[1] += 1
+        self._key_of[entry] = key
+        return found[0]
+
+    def leave(self, entry: NodeEntry) -> None:
+        if (key := self._key_of.pop(entry, None)) is not None:
+            found = self._classes[key]
+            found[1] -= 1
+            if not found[1]:
+                self._unused.append(self._classes.pop(key)[0])

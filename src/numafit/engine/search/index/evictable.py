@@ -1,0 +1,101 @@
+"""What evictions could free on every node, so that preemption looks closely only where it can work."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import numpy as np
+
+from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.search.index.arrays import Arrays, Floats
+from numafit.engine.search.index.cell_minimums import outlooks
+from numafit.model.cpuset import union
+from numafit.model.request import Request
+from numafit.model.resources import CPU, PODS, is_memory
+
+Gains: TypeAlias = Counter[tuple[str, int]]  # by grid and row
+
+
+def gains_of(entry: NodeEntry, uid: str) -> Gains:
+    """The most that the node's totals, and its cells' CPUs and memory, gain if this resident goes."""
+    gains = Counter({(name, 0): amount for name, amount in ((PODS, 1), *entry.residents[uid].pod.request.total)})
+    if (holding := entry.holdings.get(uid)) and entry.state:
+        machine = entry.state.machine
+        pooled = (machine.position[cell] for cell, _ in holding.pool_cells if cell in machine.position)
+        cpus = union(container.cpus for container in holding.containers) | machine.cpus_in(pooled)
+        for position in machine.positions_of(cpus):
+            gains[CPU, position + 1] = (cpus & machine.cpus[position]).bit_count() * 1000
+        for charge in holding.charges:
+            if charge.resource in machine.memory_kinds and charge.cell in machine.position:
+                gains[charge.resource, machine.position[charge.cell] + 1] += charge.amount
+    return gains
+
+
+class Shortfall:
+    """What a request lacks on each node: in its totals, and in each cell where it must make do with one."""
+
+    def __init__(self, arrays: Arrays, request: Request) -> None:
+        plan = outlooks(request, tuple(arrays.profiles))
+        *needs, whole = plan.table[: len(plan.keys) + 1].take(arrays.profile, axis=1)
+        self.one_cell = whole == 0
+        totals = {CPU: 0, PODS: 1, **dict(request.total)}
+        in_cells = {key: need for key, need in zip(plan.keys, needs, strict=True) if key == CPU or is_memory(key)}
+        self.grids: dict[str, Floats] = {}
+        for key in totals.keys() | in_cells.keys():
+            room = arrays.grids.get(key, np.zeros((arrays.rows, len(arrays.entries))))
+            self.grids[key] = in_cells.get(key, -math.inf) - room
+            self.grids[key][0] = totals[key] - room[0] if totals.get(key) else 0
+
+    def ways(self, column: int) -> list[Gains]:
+        """Victims cannot help on this node unless they free one of these."""
+        short = {key: grid[:, column].tolist() for key, grid in self.grids.items()}
+        rows = [(0, row) for row in range(1, len(short[CPU]))] if self.one_cell[column] else [(0,)]
+        return [Counter({(k, row): short[k][row] for k in short for row in way if short[k][row] > 0}) for way in rows]
+
+
+class Evictable:
+    """Sums over each node's residents of a priority up to `highest`."""
+
+    def __init__(self, arrays: Arrays, highest: float) -> None:
+        self._highest, self.shape = highest, (arrays.rows, len(arrays.entries))
+        self.stale = set(arrays.entries)
+        self.lowest_priority, self.latest_start = np.zeros((2, len(arrays.entries)))  # infinite with no such pod
+        self.terminating = np.zeros(len(arrays.entries), np.bool_)
+        self._gains: dict[str, Floats] = {}  # [0]: of all of them together; [1]: of the largest
+
+    def refresh(self) -> None:
+        for entry in self.stale:
+            if entry.node:
+                self._write(entry)
+        self.stale.clear()
+
+    def fewest(self, shortfall: Shortfall) -> Floats:
+        """For each node, how many of them must go at least; infinite where all are not enough."""
+        counts = np.zeros(self.shape)
+        for key, short in shortfall.grids.items():
+            together, largest = self._gains[key] if key in self._gains else np.zeros((2, 1, 1))
+            np.maximum(counts, np.where(short > together, np.inf, np.ceil(short / np.maximum(largest, 1))), out=counts)
+        in_a_cell = np.where(shortfall.one_cell, counts[1:].min(axis=0, initial=np.inf), 0)
+        return np.where(np.isfinite(self.lowest_priority), np.maximum(counts[0], in_a_cell), np.inf)
+
+    def _write(self, entry: NodeEntry) -> None:
+        column = entry.column
+        pods = [each.pod for each in entry.residents.values() if (each.pod.priority or 0) <= self._highest]
+        self.lowest_priority[column] = min((pod.priority or 0 for pod in pods), default=math.inf)
+        self.latest_start[column] = max((pod.started or math.inf for pod in pods), default=math.inf)
+        self.terminating[column] = any(pod.terminating for pod in pods)
+        for grids in self._gains.values():
+            grids[..., column] = 0
+        for (key, row), amounts in _gathered(gains_of(entry, pod.uid) for pod in pods).items():
+            if key not in self._gains:
+                self._gains[key] = np.zeros((2, *self.shape))
+            self._gains[key][:, row, column] = sum(amounts), max(amounts)
+
+
+def _gathered(each: Iterable[Gains]) -> dict[tuple[str, int], list[int]]:
+    amounts: dict[tuple[str, int], list[int]] = {}
+    for gains in each:
+        for place, amount in gains.items():
+            amounts.setdefault(place, []).append(amount)
+    return amounts

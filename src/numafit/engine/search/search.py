@@ -1,0 +1,173 @@
+"""Finds a pod's node: the arrays rank every site optimistically, and exact fits run best first until none can win."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from msgspec import Struct
+
+from numafit.engine.fit.admission_order import safe_in_any_order
+from numafit.engine.fit.fit import NO_LEANING, fit
+from numafit.engine.fit.pin.fit import Leaning
+from numafit.engine.fit.result import Fit
+from numafit.engine.nodes.ledger import Ledger
+from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.plugins.config import Config
+from numafit.engine.plugins.rules import counted_devices
+from numafit.engine.search.index.arrays import Bools, Floats, Ints
+from numafit.engine.search.index.sites import Question, Sites, may_have_sites, sites_on
+from numafit.model.placement import Mode
+from numafit.model.pod import Pod
+from numafit.model.refusal import Reason, Refusal
+from numafit.model.request import Qos
+from numafit.model.resources import PODS, is_extended
+
+AWAITING_REPORT = Refusal(Reason.AWAITING_REPORT, "must first confirm the pods that are starting or ending there")
+_CLAIMED = Refusal(Reason.PREEMPTING, "the cores that it would get are kept for a pod that has waited longer")
+
+Rank = tuple[float, ...]  # lower is better: remote memory, each level's cost, the column, the row
+
+
+class Choice(Struct, frozen=True):
+    entry: NodeEntry
+    fit: Fit
+
+
+def fit_on(entry: NodeEntry, pod: Pod, leaning: Leaning = NO_LEANING) -> Fit | Refusal:
+    """The exact fit in a node's cells. Its totals and the ordinary constraints are not checked."""
+    if not entry.claims:
+        return fit(entry.state, pod.request, leaning)
+    outcome = fit(entry.state_with_claims, pod.request, leaning)
+    # A kubelet knows nothing of claims, so its own choice must happen to avoid them.
+    if isinstance(outcome, Fit) and entry.state and outcome.placement.mode is Mode.PREDICT:
+        real = fit(entry.state, pod.request, leaning)
+        if isinstance(real, Refusal) or real.placement.containers != outcome.placement.containers:
+            return _CLAIMED
+    return outcome
+
+
+class Search:
+    """One decision, valid until the ledger changes.
+
+    With `any_order`, a node whose agent reports takes the pod only if its kubelet admits its new pods in any order.
+    """
+
+    def __init__(self, ledger: Ledger, config: Config, pod: Pod, *, any_order: bool = False) -> None:
+        self.ledger, self.config, self.pod = ledger, config, pod
+        self.arrays = ledger.arrays
+        self.refused: dict[int, Refusal] = {}  # what the exact fit said, by column
+        self._any_order = any_order
+        self._devices = counted_devices(config.rules, tuple(self.arrays.allocatable))
+        wants_none = not any(name in self._devices for name, _ in pod.request.total)
+        self._spare = self._devices if config.rules.spare_devices and wants_none else ()
+
+    def best(self) -> Choice | None:
+        if not (sites := self._sites()):
+            return None
+        # Nearly always the most promising site is real, and then nothing can beat it.
+        column, row, width = self._most_promising(sites)
+        outcome = self.fit(column, (row,))
+        if isinstance(outcome, Fit) and not outcome.remote and (_row(outcome), outcome.width) == (row, width):
+            return Choice(self.arrays.entries[column], outcome)
+
+        best: tuple[Rank, Choice] | None = None
+        for bound, column, rows in self._nodes_by_bound(sites):
+            if best and bound >= best[0]:
+                break
+            if isinstance(outcome := self.fit(column, rows), Fit):
+                rank = self.rank(column, outcome)
+                if best is None or rank < best[0]:
+                    best = rank, Choice(self.arrays.entries[column], outcome)
+        return best[1] if best else None
+
+    def barriers(self) -> Iterator[tuple[Refusal, Bools]]:
+        """The rules that need no look at resources, each with the nodes that it refuses."""
+        for refusal, nodes in self.ledger.constraints.refusals(self.pod):
+            if refusal.reason not in self.config.rules.ignored:
+                yield refusal, nodes
+        request = self.pod.request
+        if self._any_order and (request.qos is Qos.GUARANTEED or any(is_extended(name) for name, _ in request.total)):
+            yield AWAITING_REPORT, self.arrays.awaiting_report
+
+    def fit(self, column: int, rows: tuple[int, ...] = ()) -> Fit | Refusal:
+        """The exact fit in a node's cells, leaning to `rows` in that order."""
+        entry = self.arrays.entries[column]
+        chooses_cells = self.pod.request.alignment.bind and entry.report and not entry.report.kubelet.static_cpus
+        leaning = Leaning(tuple(row - 1 for row in rows if row), self._spare) if chooses_cells else NO_LEANING
+        outcome = fit_on(entry, self.pod, leaning)
+        ordered = not (self._any_order and entry.has_live_agent)
+        if isinstance(outcome, Fit) and not (ordered or safe_in_any_order(entry, self.pod.request, outcome.placement)):
+            self.ledger.await_report(entry)
+            outcome = AWAITING_REPORT
+        if isinstance(outcome, Refusal):
+            self.refused[column] = outcome
+        return outcome
+
+    def cell_order(self, column: int) -> tuple[int, ...]:
+        """The rows of all of a node's cells, as the ranking orders them."""
+        rows = np.arange(1, self.arrays.cell_count[column] + 1)
+        sites = Sites(self.question, np.full(len(rows), column), rows, np.ones(len(rows)))
+        return tuple(rows[np.lexsort([rows, *self._costs(sites)[::-1]])].tolist())
+
+    def rank(self, column: int, outcome: Fit) -> Rank:
+        costs = self._costs(self.site_of(column, outcome))
+        return (outcome.remote, *(float(cost[0]) for cost in costs), column, _row(outcome))
+
+    def site_of(self, column: int, outcome: Fit) -> Sites:
+        return Sites(self.question, np.array([column]), np.array([_row(outcome)]), np.array([float(outcome.width)]))
+
+    @cached_property
+    def feasible(self) -> Bools:
+        """The nodes that pass the barriers and whose totals have room."""
+        feasible: Bools = self.arrays.grid(PODS)[0] >= 1
+        for resource, amount in self.pod.request.total:
+            if resource not in self.arrays.allocatable:
+                return np.zeros_like(feasible)
+            feasible &= self.arrays.grids[resource][0] >= amount
+        for _, nodes in self.barriers():
+            feasible &= ~nodes
+        return feasible
+
+    @cached_property
+    def question(self) -> Question:
+        weighed = self.config.preferences
+        scores = self.ledger.constraints.preferences(self.pod, self.feasible) if weighed else {}
+        preferences = {name: values for name, values in scores.items() if name in weighed}
+        return Question(self.arrays, self.pod.request, self.ledger.mix, self._devices, preferences)
+
+    def _sites(self) -> Sites | None:
+        roomy = may_have_sites(self.arrays, self.pod.request)
+        if not roomy.any() or not len(columns := (roomy & self.feasible).nonzero()[0]):
+            return None
+        return sites_on(self.question, columns if self.question.preferences else self.without_twins(columns))
+
+    def without_twins(self, columns: Ints) -> Ints:
+        """Of nodes that are alike, only the first by name can win."""
+        twins = self.arrays.twin.take(columns)
+        first = np.empty(self.arrays.twin_count, np.intp)
+        first[twins[::-1]] = columns[::-1]  # the last assignment stays
+        return columns.compress(first.take(twins) == columns)
+
+    def _most_promising(self, sites: Sites) -> tuple[int, int, float]:
+        for level in self.config.levels:
+            if len(sites) > 1 and (cost := level.cost(sites)) is not None:
+                (keep,) = (cost == cost[cost.argmin()]).nonzero()
+                sites = sites if len(keep) == len(sites) else sites.only(keep)
+        first = (sites.column * self.arrays.rows + sites.row).argmin()
+        return int(sites.column[first]), int(sites.row[first]), float(sites.width[first])
+
+    def _nodes_by_bound(self, sites: Sites) -> Iterator[tuple[Rank, int, tuple[int, ...]]]:
+        """Each node with the rank of its best site, and its sites' rows in order."""
+        keys = [*self._costs(sites), sites.column, sites.row]
+        order = np.lexsort(keys[::-1])
+        columns, rows = sites.column[order], sites.row[order]
+        for first in np.sort(np.unique(columns, return_index=True)[1]).tolist():
+            column = int(columns[first])
+            yield (False, *(float(key[order[first]]) for key in keys)), column, tuple(rows[columns == column].tolist())
+
+    def _costs(self, sites: Sites) -> list[Floats]:
+        return [cost for level in self.config.levels if (cost := level.cost(sites)) is not None]
+
+
+def _row(outcome: Fit) -> int:
+    return 0 if outcome.position is None else outcome.position + 1

@@ -1,0 +1,1 @@
+"""The annotations that numafit reads and writes, its own and other systems'."""

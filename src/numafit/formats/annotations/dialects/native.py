@@ -1,0 +1,31 @@
+"""numafit's own annotations."""
+
+import difflib
+from collections.abc import Mapping
+
+from numafit.formats.annotations.dialects.wishes import POLICIES, Wishes, choose
+from numafit.formats.annotations.placement import ANNOTATION as PLACEMENT
+from numafit.model.errors import InputError, shown
+from numafit.model.request import Bind, Smt
+
+PREFIX = "numafit.io/"
+POLICY = "numafit.io/policy"
+BIND = "numafit.io/bind"
+SMT = "numafit.io/smt"
+ISOLATED = "numafit.io/isolated"
+
+_KNOWN = {key.removeprefix(PREFIX) for key in (POLICY, BIND, SMT, ISOLATED, PLACEMENT)}
+_BINDS = {bind.value: bind for bind in Bind}
+_SMTS = {smt.value: smt for smt in Smt}
+
+
+def read(annotations: Mapping[str, str], _labels: Mapping[str, str], wishes: Wishes) -> bool:
+    for key in annotations:
+        if key.startswith(PREFIX) and (name := key.removeprefix(PREFIX)) not in _KNOWN:
+            for close in difflib.get_close_matches(name.lower(), _KNOWN, n=1):
+                raise InputError(f"the annotation {shown(key)} is unknown; did you mean {PREFIX}{close}?")
+    wishes.policy = choose(POLICY, annotations.get(POLICY), POLICIES)
+    wishes.bind = choose(BIND, annotations.get(BIND), _BINDS)
+    wishes.smt = choose(SMT, annotations.get(SMT), _SMTS)
+    wishes.isolated = bool(choose(ISOLATED, annotations.get(ISOLATED), {"required": True}))
+    return False

@@ -1,0 +1,17 @@
+"""Volcano's pod annotations."""
+
+from collections.abc import Mapping
+
+from numafit.formats.annotations.dialects.wishes import POLICIES, Wishes, choose
+
+POLICY = "volcano.sh/numa-topology-policy"
+GROUP = "scheduling.k8s.io/group-name"
+TASK = "volcano.sh/task-spec"
+MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
+QUEUE = "scheduling.volcano.sh/queue-name"
+PREEMPTABLE = "volcano.sh/preemptable"
+
+
+def read(annotations: Mapping[str, str], _labels: Mapping[str, str], wishes: Wishes) -> bool:
+    wishes.policy = wishes.policy or choose(POLICY, annotations.get(POLICY), POLICIES)
+    return False

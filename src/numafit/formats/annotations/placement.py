@@ -1,0 +1,143 @@
+"""The `numafit.io/placement` annotation, and the container entries that it shares with the agent's report."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from numafit.formats.parsing.schema import ListText, convert, cpu_list
+from numafit.model.cpuset import MAX_ID, format_list, ids_of, mask_of
+from numafit.model.errors import InputError
+from numafit.model.placement import Charge, ContainerPlacement, MemoryBlock, Mode, Placement
+
+ANNOTATION = "numafit.io/placement"
+VERSION = 1
+MAX_LENGTH = 1 << 17
+
+CellId = Annotated[int, Meta(ge=0, le=MAX_ID)]
+Amount = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
+
+
+class _Block(Struct):
+    resource: str
+    bytes: Amount
+    cells: Annotated[list[CellId], Meta(min_length=1)]
+
+
+class ContainerEntry(Struct, rename="camel"):
+    cpus: ListText = ""
+    exclusive: bool = False
+    mems: ListText = ""
+    follows_pool: bool = False
+    memory: list[_Block] = []
+    devices: dict[str, list[str]] = {}
+
+
+class _Annotation(Struct, rename="camel"):
+    version: int
+    uid: str = ""
+    node: str = ""
+    mode: Mode | None = None
+    cells: list[CellId] = []
+    containers: dict[str, ContainerEntry] = {}
+    init_containers: dict[str, ContainerEntry] = {}
+    charges: dict[CellId, dict[str, Amount]] = {}
+    pool: dict[CellId, Amount] = {}
+    guessed: list[str] = []
+    warnings: list[str] = []
+
+
+def read_placement(text: str, uid: str, node: str) -> Placement | None:
+    """None if it was written for another pod or node, as on a copied manifest."""
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"{ANNOTATION} is longer than {MAX_LENGTH} characters; recreate the pod without it")
+    try:
+        document = msgspec.json.decode(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{ANNOTATION} is not JSON ({error}); recreate the pod without it") from None
+    found = convert(document, _Annotation, ANNOTATION)
+    if (found.uid and found.uid != uid) or (found.node and found.node != node):
+        return None
+    if found.version != VERSION:
+        raise InputError(f"{ANNOTATION} has version {found.version}, and this release reads {VERSION}; upgrade numafit")
+    return Placement(
+        mode=found.mode,
+        cells=tuple(sorted(set(found.cells))),
+        containers=read_containers(found.init_containers, found.containers, ANNOTATION),
+        charges=read_charges(found.charges),
+        pool_cells=tuple(sorted(found.pool.items())),
+        guessed=tuple(found.guessed),
+        warnings=tuple(found.warnings),
+    )
+
+
+def write_placement(placement: Placement, uid: str, node: str) -> str:
+    document = {"version": VERSION, "uid": uid, "node": node, "cells": placement.cells}
+    optional = {
+        "mode": placement.mode,
+        "charges": write_charges(placement.charges),
+        "pool": dict(placement.pool_cells),
+        "guessed": placement.guessed,
+        "warnings": placement.warnings,
+    }
+    document |= write_containers(placement.containers) | {key: value for key, value in optional.items() if value}
+    return msgspec.json.encode(document).decode()
+
+
+def read_containers(
+    inits: Mapping[str, ContainerEntry], others: Mapping[str, ContainerEntry], path: str
+) -> tuple[ContainerPlacement, ...]:
+    return tuple(
+        ContainerPlacement(
+            name=name,
+            cpus=cpu_list(entry.cpus, f"{path}: container {name}: cpus"),
+            exclusive=entry.exclusive,
+            mems=tuple(ids_of(cpu_list(entry.mems, f"{path}: container {name}: mems"))),
+            follows_pool=entry.follows_pool,
+            init=init,
+            blocks=tuple(MemoryBlock(b.resource, b.bytes, tuple(sorted(set(b.cells)))) for b in entry.memory),
+            devices=tuple((resource, id_) for resource, ids in entry.devices.items() for id_ in ids),
+        )
+        for init, entries in ((True, inits), (False, others))
+        for name, entry in entries.items()
+    )
+
+
+def write_containers(containers: Iterable[ContainerPlacement]) -> dict[str, Any]:
+    """The keys `containers` and, if there are any, `initContainers`."""
+    document: dict[str, Any] = {"containers": {}}
+    for container in containers:
+        entry = write_cpuset(container)
+        if container.follows_pool:
+            entry["followsPool"] = True
+        for block in container.blocks:
+            entry.setdefault("memory", []).append(
+                {"resource": block.resource, "bytes": block.bytes, "cells": list(block.cells)}
+            )
+        for resource, id_ in container.devices:
+            entry.setdefault("devices", {}).setdefault(resource, []).append(id_)
+        document.setdefault("initContainers" if container.init else "containers", {})[container.name] = entry
+    return document
+
+
+def write_cpuset(container: ContainerPlacement) -> dict[str, Any]:
+    return {
+        "cpus": format_list(container.cpus),
+        "exclusive": container.exclusive,
+        "mems": format_list(mask_of(container.mems)),
+    }
+
+
+def read_charges(by_cell: Mapping[int, Mapping[str, int]]) -> tuple[Charge, ...]:
+    return tuple(
+        Charge(cell, resource, amount) for cell in sorted(by_cell) for resource, amount in sorted(by_cell[cell].items())
+    )
+
+
+def write_charges(charges: Iterable[Charge]) -> dict[str, dict[str, int]]:
+    by_cell: dict[str, dict[str, int]] = {}
+    for charge in charges:
+        entry = by_cell.setdefault(str(charge.cell), {})
+        entry[charge.resource] = entry.get(charge.resource, 0) + charge.amount
+    return by_cell

@@ -1,0 +1,1 @@
+"""Pods, nodes, workloads and the objects that constrain them."""

@@ -1,0 +1,121 @@
+"""PodGroups, Queues, PriorityClasses and PodDisruptionBudgets."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+
+from numafit.formats.core.pod import DEFAULT_NAMESPACE
+from numafit.formats.core.selectors import read_selector
+from numafit.formats.parsing.schema import Document, Metadata, convert, resource_list
+from numafit.model.batch import DisruptionBudget, GroupApi, PodGroup, PriorityClass, Queue
+from numafit.model.errors import InputError, shown
+from numafit.model.resources import Quantity, amounts
+
+Count = Annotated[int, Meta(ge=0, le=(1 << 31) - 1)]
+
+
+class _GroupSpec(Struct, rename="camel"):
+    min_member: Count = 1
+    min_task_member: dict[str, Count] = {}
+    min_resources: dict[str, Quantity] = {}
+    queue: str = ""
+    priority_class_name: str = ""
+    network_topology: dict[str, Any] = {}
+    sub_group_policy: list[Any] = []
+
+
+class _Group(Struct, rename="camel"):
+    api_version: str
+    metadata: Metadata
+    spec: _GroupSpec = field(default_factory=_GroupSpec)
+
+
+def read_pod_group(document: Document) -> PodGroup:
+    found = convert(document, _Group)
+    meta, spec = found.metadata, found.spec
+    hard_network = bool(spec.network_topology) and spec.network_topology.get("mode") != "soft"
+    return PodGroup(
+        namespace=meta.namespace or DEFAULT_NAMESPACE,
+        name=meta.name,
+        api=GroupApi.VOLCANO if "volcano.sh" in found.api_version else GroupApi.COSCHEDULING,
+        min_member=spec.min_member,
+        min_task_member=amounts(spec.min_task_member),
+        min_resources=amounts(resource_list(spec.min_resources, "spec.minResources")),
+        queue=spec.queue,
+        priority_class=spec.priority_class_name,
+        created=meta.created,
+        unsupported="networkTopology" if hard_network else "subGroupPolicy" if spec.sub_group_policy else "",
+    )
+
+
+class _QueueSpec(Struct):
+    capability: dict[str, Quantity] = {}
+
+
+class _QueueStatus(Struct):
+    state: str = "Open"
+
+
+class _Queue(Struct):
+    metadata: Metadata
+    spec: _QueueSpec = field(default_factory=_QueueSpec)
+    status: _QueueStatus = field(default_factory=_QueueStatus)
+
+
+def read_queue(document: Document) -> Queue:
+    found = convert(document, _Queue)
+    capability = tuple(sorted(resource_list(found.spec.capability, "spec.capability").items()))
+    return Queue(found.metadata.name, capability, open=found.status.state not in ("Closed", "Closing"))
+
+
+class _Class(Struct, rename="camel"):
+    metadata: Metadata
+    value: int = 0
+    global_default: bool = False
+    preemption_policy: str = ""
+
+
+def read_priority_class(document: Document) -> PriorityClass:
+    found = convert(document, _Class)
+    return PriorityClass(found.metadata.name, found.value, found.global_default, found.preemption_policy != "Never")
+
+
+class _BudgetSpec(Struct, rename="camel"):
+    selector: dict[str, Any] | None = None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+
+
+class _BudgetStatus(Struct, rename="camel"):
+    disruptions_allowed: int | None = None
+    observed_generation: int = 0
+    expected_pods: int | None = None
+
+
+class _Budget(Struct):
+    metadata: Metadata
+    spec: _BudgetSpec = field(default_factory=_BudgetSpec)
+    status: _BudgetStatus = field(default_factory=_BudgetStatus)
+
+
+def read_disruption_budget(document: Document) -> DisruptionBudget:
+    found = convert(document, _Budget)
+    spec, status = found.spec, found.status
+    uncounted = status.expected_pods == 0 and not (status.observed_generation or status.disruptions_allowed)
+    return DisruptionBudget(
+        namespace=found.metadata.namespace or DEFAULT_NAMESPACE,
+        name=found.metadata.name,
+        selector=read_selector(spec.selector),
+        allowed=None if uncounted else status.disruptions_allowed,
+        min_available=_count_or_share(spec.min_available, "spec.minAvailable"),
+        max_unavailable=_count_or_share(spec.max_unavailable, "spec.maxUnavailable"),
+    )
+
+
+def _count_or_share(value: int | str | None, path: str) -> int | float | None:
+    if not isinstance(value, str):
+        return value
+    digits = value.removesuffix("%")
+    if not (digits.isascii() and digits.isdecimal() and len(digits) < 10):
+        raise InputError(f"{path}: {shown(value)} is not valid here; write a whole number, or a percentage such as 50%")
+    return int(digits) / 100 if value.endswith("%") else int(digits)

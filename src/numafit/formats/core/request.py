@@ -1,0 +1,147 @@
+"""A pod's resources, with the API server's defaults and the scheduler's arithmetic."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from numafit.formats.parsing.schema import resource_list
+from numafit.model.errors import InputError
+from numafit.model.request import Alignment, Container, Qos, Request, Role
+from numafit.model.resources import CPU, MEMORY, Quantity, amounts, format_amount, is_extended, is_memory
+
+MAX_CONTAINERS = 256
+
+_Totals = dict[str, int]
+
+
+class Resources(Struct):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class ContainerSpec(Struct, rename="camel"):
+    name: str
+    resources: Resources = field(default_factory=Resources)
+    restart_policy: str = ""
+
+
+class ContainerStatus(Struct, rename="camel"):
+    name: str = ""
+    allocated_resources: dict[str, Quantity] = {}
+    resources: Resources | None = None
+
+
+class ResourceSpec(Struct, rename="camel"):
+    containers: Annotated[list[ContainerSpec], Meta(min_length=1, max_length=MAX_CONTAINERS)]
+    init_containers: Annotated[list[ContainerSpec], Meta(max_length=MAX_CONTAINERS)] = []
+    resources: Resources | None = None
+    overhead: dict[str, Quantity] = {}
+
+
+def read_request(
+    spec: ResourceSpec, statuses: Iterable[ContainerStatus] = (), resize_infeasible: bool = False
+) -> Request:
+    """The request with no alignment. A container that is being resized counts at the larger of its two sizes."""
+    actual = {status.name: status for status in statuses if status.resources}
+    containers, charged = [], []
+    asks_nothing = True
+    for key, listed in (("initContainers", spec.init_containers), ("containers", spec.containers)):
+        for index, entry in enumerate(listed):
+            requests, limits = _defaulted(entry.resources, f"spec.{key}[{index}].resources")
+            role = Role.APP if key == "containers" else Role.SIDECAR if entry.restart_policy == "Always" else Role.INIT
+            containers.append(_container(entry.name, role, requests, limits))
+            asks_nothing = asks_nothing and not _names_compute(requests, limits)
+            if role is not Role.INIT and entry.name in actual:
+                requests = _while_resizing({} if resize_infeasible else requests, actual[entry.name])
+            charged.append((role, requests))
+    if len({container.name for container in containers}) < len(containers):
+        raise InputError("spec.containers: two containers have the same name; rename one")
+
+    total = _pod_total(charged)
+    qos = _qos(asks_nothing, all(container.guaranteed for container in containers))
+    pod_level: _Totals = {}
+    if spec.resources and (spec.resources.requests or spec.resources.limits):
+        pod_level, limits = _defaulted(spec.resources, "spec.resources")
+        # A missing pod-level request defaults to the containers' total, and only then to the limit.
+        pod_level |= {name: total[name] for name in (CPU, MEMORY) if name in total.keys() - spec.resources.requests}
+        total |= pod_level
+        qos = _qos(not _names_compute(pod_level, limits), _guaranteed(pod_level, limits))
+    overhead = resource_list(spec.overhead, "spec.overhead")
+    _add(total, overhead)
+    return Request(tuple(containers), qos, amounts(total), Alignment(), amounts(pod_level), amounts(overhead))
+
+
+@lru_cache(maxsize=4096)
+def shared(request: Request) -> Request:
+    """The first equal request seen, so that replicas cost one object and compare by identity."""
+    return request
+
+
+def _defaulted(resources: Resources, path: str) -> tuple[_Totals, _Totals]:
+    limits = resource_list(resources.limits, f"{path}.limits")
+    if resources.requests == resources.limits:
+        return limits.copy(), limits
+    requests = limits | resource_list(resources.requests, f"{path}.requests")
+    for name, limit in limits.items():
+        if requests[name] > limit:
+            raise InputError(
+                f"{path}.requests.{name}: {format_amount(name, requests[name])} is above the limit of "
+                f"{format_amount(name, limit)}; lower the request or raise the limit"
+            )
+    return requests, limits
+
+
+def _container(name: str, role: Role, requests: _Totals, limits: _Totals) -> Container:
+    return Container(
+        name=name,
+        role=role,
+        cpu=requests.get(CPU, 0),
+        cpu_limit=limits.get(CPU, 0),
+        memory=amounts({resource: amount for resource, amount in requests.items() if is_memory(resource)}),
+        devices=amounts({resource: amount for resource, amount in requests.items() if is_extended(resource)}),
+        guaranteed=_guaranteed(requests, limits),
+    )
+
+
+def _names_compute(requests: _Totals, limits: _Totals) -> bool:
+    return bool(requests.get(CPU) or requests.get(MEMORY) or limits.get(CPU) or limits.get(MEMORY))
+
+
+def _guaranteed(requests: _Totals, limits: _Totals) -> bool:
+    return 0 < limits.get(CPU, 0) == requests.get(CPU) and 0 < limits.get(MEMORY, 0) == requests.get(MEMORY)
+
+
+def _qos(asks_nothing: bool, guaranteed: bool) -> Qos:
+    return Qos.BEST_EFFORT if asks_nothing else Qos.GUARANTEED if guaranteed else Qos.BURSTABLE
+
+
+def _while_resizing(requests: _Totals, status: ContainerStatus) -> _Totals:
+    largest = requests.copy()
+    _raise_to(largest, resource_list(status.allocated_resources, "status: allocatedResources"))
+    _raise_to(largest, resource_list(status.resources.requests if status.resources else {}, "status: requests"))
+    return largest
+
+
+def _pod_total(containers: Iterable[tuple[Role, _Totals]]) -> _Totals:
+    """What runs together, or the largest plain init container with the sidecars before it."""
+    running: _Totals = {}
+    peak: _Totals = {}
+    for role, requests in containers:
+        if role is Role.INIT:
+            _raise_to(peak, {name: amount + running.get(name, 0) for name, amount in requests.items()})
+        else:
+            _add(running, requests)
+    _raise_to(running, peak)
+    return running
+
+
+def _add(total: _Totals, more: Mapping[str, int]) -> None:
+    for name, amount in more.items():
+        total[name] = total.get(name, 0) + amount
+
+
+def _raise_to(total: _Totals, floor: Mapping[str, int]) -> None:
+    for name, amount in floor.items():
+        total[name] = max(total.get(name, 0), amount)

@@ -1,7 +1,0 @@
-"""NodeResourceTopology, as node-feature-discovery and Koordinator publish it."""
-
-from numafit.formats.nrt.read import read_nrt
-from numafit.formats.nrt.write import write_nrt
-from numafit.formats.nrt.zones import API_VERSION, KIND
-
-__all__ = ["API_VERSION", "KIND", "read_nrt", "write_nrt"]

@@ -1,0 +1,1 @@
+"""What nodes say about their hardware and their kubelets."""

@@ -1,0 +1,132 @@
+"""The NodeTopology object: a machine, its kubelet's settings and the agent's report."""
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from numafit.formats.annotations.placement import (
+    Amount,
+    CellId,
+    ContainerEntry,
+    read_charges,
+    read_containers,
+    write_charges,
+    write_containers,
+)
+from numafit.formats.parsing.schema import Document, Metadata, convert, texts
+from numafit.formats.reports.kubelet import read_kubelet
+from numafit.formats.reports.topology import Spec, read_topology, write_topology
+from numafit.model.cpuset import format_list
+from numafit.model.errors import InputError
+from numafit.model.kubelet import KubeletSettings
+from numafit.model.report import AgentStatus, Conflict, MemoryCell, NodeReport, ReportedPod
+from numafit.model.topology import Topology
+
+API_VERSION = "numafit.io/v1alpha1"
+KIND = "NodeTopology"
+
+
+class _Agent(Struct, rename="camel"):
+    version: str = ""
+    enforcement: str = ""
+    halted: str = ""
+    warnings: list[str] = []
+
+
+class _Pod(Struct, rename="camel"):
+    namespace: str = ""
+    name: str = ""
+    containers: dict[str, ContainerEntry] = {}
+    init_containers: dict[str, ContainerEntry] = {}
+
+
+class _MemoryCell(Struct):
+    group: list[CellId]
+    free: dict[str, Amount]
+
+
+class _Status(Struct, rename="camel"):
+    """Unknown fields are let through, so that an upgraded agent does not hide its node from an older scheduler."""
+
+    boot_id: str = ""
+    agent: _Agent | None = None
+    pods: dict[str, _Pod] = {}
+    conflicts: list[Conflict] = []
+    memory_manager: dict[CellId, _MemoryCell] = {}
+    unplanned: dict[CellId, dict[str, Amount]] = {}
+
+
+class _NodeTopology(Struct, rename="camel", forbid_unknown_fields=True):
+    metadata: Metadata
+    spec: dict[str, Any]
+    api_version: str = API_VERSION
+    kind: str = KIND
+    status: _Status = field(default_factory=_Status)
+
+
+def read_nodetopology(document: Document) -> NodeReport:
+    found = convert(document, _NodeTopology)
+    status, agent = found.status, found.status.agent
+    topology, kubelet = _read_spec(msgspec.json.encode(found.spec, enc_hook=str))
+    # An agent reports a machine whose reserved CPU went offline; a person has made a mistake.
+    if agent is None and (missing := kubelet.reserved_cpus & ~topology.online):
+        raise InputError(
+            f"spec.kubelet.reservedSystemCPUs: names CPUs {format_list(missing)}, but the machine has "
+            f"{format_list(topology.online)}; reserve only CPUs that are online"
+        )
+    return NodeReport(
+        name=found.metadata.name,
+        topology=topology,
+        kubelet=kubelet,
+        labels=texts(found.metadata.labels),
+        agent=None
+        if agent is None
+        else AgentStatus(agent.version, status.boot_id, agent.enforcement, agent.halted, tuple(agent.warnings)),
+        pods=tuple(
+            ReportedPod(uid, pod.namespace, pod.name, read_containers(pod.init_containers, pod.containers, "status"))
+            for uid, pod in status.pods.items()
+        ),
+        conflicts=tuple(status.conflicts),
+        memory_cells=tuple(
+            MemoryCell(cell, tuple(sorted(books.group)), tuple(sorted(books.free.items())))
+            for cell, books in sorted(status.memory_manager.items())
+        ),
+        unplanned=read_charges(status.unplanned),
+    )
+
+
+def write_nodetopology(name: str, topology: Topology, kubelet: Document | None = None) -> dict[str, Any]:
+    """`kubelet` holds KubeletConfiguration's own keys."""
+    spec = write_topology(topology) | ({"kubelet": dict(kubelet)} if kubelet else {})
+    return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec}
+
+
+def write_status(report: NodeReport) -> dict[str, Any]:
+    status: dict[str, Any] = {
+        "pods": {
+            pod.uid: {"namespace": pod.namespace, "name": pod.name, **write_containers(pod.containers)}
+            for pod in report.pods
+        },
+        "conflicts": msgspec.to_builtins(list(report.conflicts)),
+        "memoryManager": {
+            str(books.cell): {"group": list(books.group), "free": dict(books.free)} for books in report.memory_cells
+        },
+        "unplanned": write_charges(report.unplanned),
+    }
+    if agent := report.agent:
+        status["bootId"] = agent.boot_id
+        status["agent"] = msgspec.to_builtins(
+            _Agent(agent.version, agent.enforcement, agent.halted, list(agent.warnings))
+        )
+    return {key: value for key, value in status.items() if value}
+
+
+@lru_cache(maxsize=256)
+def _read_spec(encoded: bytes) -> tuple[Topology, KubeletSettings]:
+    """Keyed on the bytes, so that identical machines are parsed once and share one topology."""
+    spec = convert(msgspec.json.decode(encoded), Spec, "spec")
+    topology = read_topology(spec)
+    kubelet = read_kubelet(spec.kubelet, sum(cell.memory or 0 for cell in topology.cells))
+    return topology, kubelet
