@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from numafit.formats.parsing.documents import parse_documents
-from numafit.formats.unused_fields import oversights
+from numafit.formats.unused_fields import unused_fields
 from tests.support.commands import data, deployment, invoke, run
 from tests.support.controlplane import free_port, install, wait_for
 from tests.support.live import STATIC, heartbeat, manifest, placement_of, pod, reported, topology
@@ -251,4 +251,4 @@ def test_no_field_of_the_api_server_s_is_taken_for_an_oversight(plane, kind):
 
     whole = with_every_field(schemas[f"io.k8s.api.{group}.v1.{kind}"]) | {"apiVersion": f"{group}/v1", "kind": kind}
     assert "resizePolicy" in whole["spec"]["template"]["spec"]["containers"][0]
-    assert list(oversights(whole)) == []
+    assert list(unused_fields(whole)) == []

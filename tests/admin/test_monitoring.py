@@ -9,7 +9,7 @@ import yaml
 from prometheus_client import start_http_server
 from prometheus_client.parser import text_string_to_metric_families
 
-from numafit.agent.metrics import Metrics, PodSample
+from numafit.agent.metrics import AgentMetrics, PodSample
 from tests.support.chart import CHART
 from tests.support.controlplane import free_port, install, wait_for
 from tests.support.helm import rendered
@@ -84,7 +84,7 @@ class Prometheus(Probes):
 
 @pytest.fixture
 def agent():
-    metrics = Metrics()
+    metrics = AgentMetrics()
     server, _ = start_http_server(0, "127.0.0.1", metrics.registry)
     yield metrics, Probes(f"127.0.0.1:{server.server_port}")
     server.shutdown()

@@ -3,13 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import structs
 
-from numafit.agent.decide import Claim, Machine, allot
+from numafit.agent.decide import NodeCpus, PodPlacement, allot
 from numafit.host.setting import UNLIMITED, Setting
 from numafit.model.cpuset import parse_list as cpus
 from numafit.model.cpuset import union
 from numafit.model.placement import ContainerPlacement, Mode, Placement
 
-M = Machine(cpus("0-15"), {0: cpus("0-7"), 1: cpus("8-15")}, mems=0b11, reserved=cpus("0,8"))
+M = NodeCpus(cpus("0-15"), {0: cpus("0-7"), 1: cpus("8-15")}, mems=0b11, reserved=cpus("0,8"))
 STRICT = structs.replace(M, strict_reservation=True)
 
 
@@ -17,7 +17,7 @@ def claim(uid, text="", *, asks=None, exclusive=True, mems=(), follows=(), mode=
     entry = ContainerPlacement("app", cpus(text), exclusive and not follows, mems, follows_pool=bool(follows))
     placement = Placement(mode, containers=(entry,), pool_cells=tuple((cell, 0) for cell in follows), foreign=foreign)
     requests = {"app": (cpus(text).bit_count() if asks is None else asks) * 1000}
-    return Claim(uid, f"default/{uid}", placement, requests=requests, complete=True)
+    return PodPlacement(uid, f"default/{uid}", placement, requests=requests, complete=True)
 
 
 def on(text, mems=None, quota=None):
@@ -107,7 +107,7 @@ def claims(draw):
         listed = [structs.replace(entry, name=f"c{n}") for n, entry in enumerate(draw(st.lists(entries, max_size=2)))]
         placement = Placement(Mode.PIN, (draw(st.integers(0, 2)),), tuple(listed), foreign=draw(st.integers(0, 6)) == 6)
         requests = {entry.name: draw(st.sampled_from([5000, 5000, 1000])) for entry in listed}
-        found.append(Claim(str(number), "", placement, requests=requests, complete=True))
+        found.append(PodPlacement(str(number), "", placement, requests=requests, complete=True))
     return found
 
 

@@ -40,7 +40,7 @@ def test_the_one_node_that_fits_is_found_among_hundreds():
 def test_ordinary_constraints_are_left_to_kube_scheduler():
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "not-seen-yet"}}]
     cluster = cluster_with(*machines(a=8), pod("p", policy=STRICT, volumes=volumes))
-    assert reserve(cluster, "default/p", "a").claims == ()
+    assert reserve(cluster, "default/p", "a").pvcs == ()
 
 
 def test_nodes_that_need_more_cells_score_nothing():
@@ -60,11 +60,11 @@ def test_bind_checks_again_what_the_filter_found(kubelet):
     assert "bound already" in reserve(cluster, "default/a", "m")
     cluster.forget("default/a")
     assert reserve(cluster, "default/c", "m").node == "m"
-    assert cluster.backlog.pods == {}
+    assert cluster.queue.pods == {}
 
 
 def test_bind_takes_no_pod_of_numafits_own_and_none_that_it_has_not_seen():
     cluster = cluster_with(*machines(m=8), pod("own", schedulerName="numafit"))
     assert "about to bind" in reserve(cluster, "default/own", "m")
     assert "not seen" in reserve(cluster, "default/other", "m")
-    assert cluster.reserved == set()
+    assert cluster.assumed == set()

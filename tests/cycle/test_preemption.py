@@ -8,7 +8,7 @@ from numafit.cycle.decisions import Preempt
 from numafit.cycle.placement.pod import fit_here
 from numafit.cycle.preemption.node_victims import cheapest_eviction
 from numafit.cycle.preemption.policy import LowerPriority
-from numafit.engine.fit.fit import NO_LEANING
+from numafit.engine.fit.fit import NO_PREFERENCE
 from numafit.engine.fit.result import Fit
 from numafit.formats.core.pod import read_pod
 from tests.support.manifests import STATIC, machine, node, planner_with, pod, pod_group, schedule
@@ -201,7 +201,7 @@ def batches(draw, prefix, priorities):
 def check_gangs(planner):
     cluster = planner.cluster
     for key, group in cluster.groups.items():
-        assert not 0 < len(cluster.standing(key)) < group.min_member, f"a part of {key} is placed"
+        assert not 0 < len(cluster.counted_members(key)) < group.min_member, f"a part of {key} is placed"
 
 
 @settings(max_examples=settings().max_examples * 2)
@@ -233,7 +233,7 @@ def test_gangs_stay_whole_preemptors_fit_and_no_victim_could_be_spared(modes, ru
             for name in victims:
                 if name != spared:
                     again.delete(pod(name))
-            if gang and len(again.cluster.standing(gang.key)) < gang.min_member:
+            if gang and len(again.cluster.counted_members(gang.key)) < gang.min_member:
                 continue  # it cannot stay without its fellows
             meek = [each | {"spec": each["spec"] | {"preemptionPolicy": "Never"}} for each in arriving]
             assert not any(entry["node"] for entry in schedule(again, *meek).values()), f"{spared} could have stayed"
@@ -252,7 +252,7 @@ def test_the_cheapest_eviction_equals_an_exhaustive_search(fleet, running, arriv
         with cluster.ledger.trial():
             for victim in victims:
                 cluster.ledger.remove(victim.uid)
-            return isinstance(fit_here(cluster, preemptor, entry, NO_LEANING), Fit)
+            return isinstance(fit_here(cluster, preemptor, entry, NO_PREFERENCE), Fit)
 
     for manifest in arriving:
         preemptor = read_pod(manifest | {"spec": manifest["spec"] | {"priority": 3}})
@@ -260,7 +260,7 @@ def test_the_cheapest_eviction_equals_an_exhaustive_search(fleet, running, arriv
             continue
         rules, costs = LowerPriority(cluster, preemptor), []
         for entry in cluster.ledger.arrays.entries:
-            pods = [resident.pod for resident in entry.residents.values() if rules.may_go(resident.pod)]
+            pods = [resident.pod for resident in entry.pods.values() if rules.may_go(resident.pod)]
             subsets = (subset for size in range(len(pods)) for subset in combinations(pods, size + 1))
             costs += [rules.cost(subset) for subset in subsets if fits_without(preemptor, entry, subset)]
         found = cheapest_eviction(cluster, preemptor, rules)

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from numafit.cycle.placement.pod import fit_here
 from numafit.engine.fit.cell_cover import Cover
-from numafit.engine.fit.fit import NO_LEANING
+from numafit.engine.fit.fit import NO_PREFERENCE
 from numafit.engine.fit.result import Fit
 from numafit.engine.nodes.state import NodeState
-from numafit.engine.search.diagnosis import tally
+from numafit.engine.search.diagnosis import diagnose
 from numafit.engine.search.index.sites import sites_on
 from numafit.engine.search.search import Search
 from numafit.formats.core.pod import read_pod
@@ -70,7 +70,7 @@ def test_a_trial_leaves_no_trace(fleet, pods):
     schedule(planner, *pods[::2])
     cluster, before = planner.cluster, fingerprint(planner)
     with cluster.ledger.trial():
-        for uid in list(cluster.ledger.homes)[::2]:
+        for uid in list(cluster.ledger.node_of)[::2]:
             cluster.ledger.remove(uid)
         for each in map(read_pod, pods[1::2]):
             with cluster.ledger.trial() as inner:
@@ -87,10 +87,10 @@ def test_the_index_picks_what_an_exact_fit_of_every_node_would(fleet, pods, conf
     for each in map(read_pod, pods):
         search, ranked = Search(cluster.ledger, cluster.config, each), []
         for column, entry in enumerate(search.arrays.entries):
-            if isinstance(fit_here(cluster, each, entry, NO_LEANING), Fit):
+            if isinstance(fit_here(cluster, each, entry, NO_PREFERENCE), Fit):
                 fit = search.fit(column, search.cell_order(column))
                 ranked.append((search.rank(column, fit), entry.name, fit))
-                sites = sites_on(search.question, np.array([column]))
+                sites = sites_on(search.context, np.array([column]))
                 real = search.site_of(column, fit)
                 assert ((sites.row == real.row) & (sites.width <= real.width)).any(), "the index misses an outcome"
         search = Search(cluster.ledger, cluster.config, each)
@@ -99,7 +99,7 @@ def test_the_index_picks_what_an_exact_fit_of_every_node_would(fleet, pods, conf
             cluster.ledger.place(each, choice.entry.name, choice.fit.placement)
         else:
             assert not ranked
-            assert sum(group.count for group in tally(search)) == len(fleet)
+            assert sum(group.count for group in diagnose(search)) == len(fleet)
 
 
 def test_a_very_wide_node_beside_many_narrow_ones_changes_no_outcome():

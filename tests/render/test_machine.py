@@ -7,8 +7,8 @@ from rich.console import Console
 
 from numafit.model.cpuset import parse_list
 from numafit.model.topology import Cell, Topology
-from numafit.render.machine_view import Usage, machine_view
-from numafit.render.marks import Owner, short_list
+from numafit.render.machine_view import CellStock, machine_view
+from numafit.render.marks import CpuOwner, short_list
 from numafit.render.svg import machine_svg
 from numafit.render.terminal import draw_machine
 
@@ -34,7 +34,7 @@ def machine(cells=2, cores=4, l3=4, isolated=""):
 
 
 def owner(name, cpus, exclusive=True):
-    return Owner(name, parse_list(cpus), exclusive)
+    return CpuOwner(name, parse_list(cpus), exclusive)
 
 
 def symbols(view):
@@ -72,7 +72,7 @@ def test_no_two_owners_share_a_symbol():
 
 
 def test_a_map_without_colour():
-    usage = {0: [Usage("memory", 60 * GI, 64 * GI), Usage("nvidia.com/gpu", 1, 2)]}
+    usage = {0: [CellStock("memory", 60 * GI, 64 * GI), CellStock("nvidia.com/gpu", 1, 2)]}
     view = machine_view("n", machine(), [owner("web", "1-2,9-10")], parse_list("0,8"), usage)
     assert [" ".join(line.strip("│╭╮╰╯─ ").split()) for line in drawn(view).splitlines()] == [
         "n 2 sockets, 2 cells, 2 L3 groups, 8 cores, 16 CPUs, 128Gi",
@@ -113,7 +113,7 @@ def test_odd_cells_are_called_out():
 
 
 def test_names_stay_text():
-    view = machine_view(HOSTILE, machine(), [owner(HOSTILE, "1")], usage={0: [Usage(HOSTILE, 1, 2)]})
+    view = machine_view(HOSTILE, machine(), [owner(HOSTILE, "1")], usage={0: [CellStock(HOSTILE, 1, 2)]})
     shown = HOSTILE.replace("\x1b", "?")
     assert drawn(view).count(shown) == 3
     svg = ElementTree.fromstring(machine_svg(view))

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from numafit.kube.client import ApiError
-from numafit.scheduler import write_queue as outbox_module
-from numafit.scheduler.write_queue import Outbox
+from numafit.scheduler import write_queue
+from numafit.scheduler.write_queue import WriteQueue
 
 
 def write(sent, name, *statuses):
@@ -20,28 +20,28 @@ def write(sent, name, *statuses):
 
 
 async def test_a_newer_write_replaces_an_older_one_and_a_full_queue_drops_the_rest(monkeypatch):
-    monkeypatch.setattr(outbox_module, "CAPACITY", 2)
-    outbox, sent = Outbox(), []
+    monkeypatch.setattr(write_queue, "CAPACITY", 2)
+    writes, sent = WriteQueue(), []
     for key, name in (("a", "old"), ("b", "b"), ("c", "c"), ("a", "new")):
-        outbox.put(key, write(sent, name))
-    await outbox.drain()
-    assert (sent, outbox.dropped) == (["new", "b"], 1)
+        writes.put(key, write(sent, name))
+    await writes.drain()
+    assert (sent, writes.dropped) == (["new", "b"], 1)
 
 
 async def test_gives_way_without_stopping_and_then_catches_up():
     busy, sent, first = [True], [], asyncio.Event()
-    outbox = Outbox(lambda: busy[0])
+    writes = WriteQueue(lambda: busy[0])
 
     async def signal():
         first.set()
 
-    outbox.put("first", signal)
+    writes.put("first", signal)
     for number in range(1000):
-        outbox.put(number, write(sent, number))
+        writes.put(number, write(sent, number))
     await first.wait()
     assert sent == []
     busy[0] = False
-    await outbox.drain()
+    await writes.drain()
     assert sorted(sent) == list(range(1000))
 
 
@@ -56,8 +56,8 @@ FAILURES = {
 
 @pytest.mark.parametrize(("statuses", "delivered", "dropped"), FAILURES.values(), ids=list(FAILURES))
 async def test_retries(monkeypatch, statuses, delivered, dropped):
-    monkeypatch.setattr(outbox_module, "backoff", lambda: iter([0] * 100))
-    outbox, sent = Outbox(), []
-    outbox.put("a", write(sent, "a", *statuses))
-    await outbox.drain()
-    assert (sent, outbox.dropped) == (delivered, dropped)
+    monkeypatch.setattr(write_queue, "backoff", lambda: iter([0] * 100))
+    writes, sent = WriteQueue(), []
+    writes.put("a", write(sent, "a", *statuses))
+    await writes.drain()
+    assert (sent, writes.dropped) == (delivered, dropped)

@@ -53,7 +53,7 @@ class Live:
         return [each.pod.name for each in self.run(*manifests, after=after) if isinstance(each, Bind)]
 
     def message(self, name):
-        return self.cluster.backlog.waiting[f"default/{name}"].message
+        return self.cluster.queue.unschedulable[f"default/{name}"].message
 
     def report(self, machine, *names, **status):
         """The agent's report, in which the named pods hold what was planned for them."""

@@ -9,8 +9,7 @@ from pathlib import Path
 from msgspec import structs
 
 from numafit.admin.snapshot_fields import reduced
-from numafit.cycle.cache.cluster import Cluster
-from numafit.cycle.cache.cluster import Object as Model
+from numafit.cycle.cache.cluster import Cluster, ModelObject
 from numafit.engine.plugins.config import Config
 from numafit.formats.annotations.markers import NOTE
 from numafit.formats.core.pod import DEFAULT_NAMESPACE, read_pod
@@ -42,7 +41,7 @@ class LiveCluster:
         self.forbidden: set[Resource] = set()
         self.unserved: set[Resource] = set()
         self._client = client
-        self._objects: dict[str, tuple[Object, Model]] = {}  # by UID
+        self._objects: dict[str, tuple[Object, ModelObject]] = {}  # by UID
         self._leases: dict[str, Object] = {}
         self._complaints: dict[str, str] = {}  # by UID
 
@@ -53,7 +52,7 @@ class LiveCluster:
             *self._complaints.values()
         ]
 
-    def objects(self) -> Iterator[tuple[Object, Model]]:
+    def objects(self) -> Iterator[tuple[Object, ModelObject]]:
         """Each as a manifest and as it was read."""
         return iter(self._objects.values())
 

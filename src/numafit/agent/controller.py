@@ -6,7 +6,7 @@ import logging
 from numafit.agent.decide import machine_of
 from numafit.agent.enforcer import Enforcer
 from numafit.agent.markers import RELEASED, RELEASED_LOCALLY, RELEASING
-from numafit.agent.metrics import Metrics
+from numafit.agent.metrics import AgentMetrics
 from numafit.agent.options import Paths
 from numafit.agent.plugin import RuntimePlugin
 from numafit.agent.reconciler import Reconciler
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 class Controller:
     def __init__(self, node: str, paths: Paths, store: Store) -> None:
-        self.paths, self.store, self.metrics = paths, store, Metrics()
+        self.paths, self.store, self.metrics = paths, store, AgentMetrics()
         self.state = store.load(read_file(paths.procfs / "sys/kernel/random/boot_id").decode().strip())
         self.state.node = node
         self.survey = Survey(paths)

@@ -13,7 +13,7 @@ from numafit.model.report import Conflict
 from numafit.model.topology import Topology
 
 
-class Machine(Struct, frozen=True):
+class NodeCpus(Struct, frozen=True):
     """The CPUs and memory that pods may be given."""
 
     cpus: CpuSet
@@ -30,9 +30,9 @@ class Machine(Struct, frozen=True):
         return self.cpus & ~self.isolated & ~(self.reserved if self.strict_reservation else 0)
 
 
-def machine_of(topology: Topology, settings: KubeletSettings, reserved: CpuSet, allowed: Setting) -> Machine:
+def machine_of(topology: Topology, settings: KubeletSettings, reserved: CpuSet, allowed: Setting) -> NodeCpus:
     """`allowed` is the cpuset above all pods, which no container can leave."""
-    return Machine(
+    return NodeCpus(
         cpus=topology.online & (allowed.cpus or -1),
         cell_cpus={cell.id: cell.cpus for cell in topology.cells},
         mems=mask_of(cell.id for cell in topology.cells if cell.memory != 0) & (allowed.mems or -1),
@@ -44,7 +44,7 @@ def machine_of(topology: Topology, settings: KubeletSettings, reserved: CpuSet, 
     )
 
 
-class Claim(Struct, frozen=True):
+class PodPlacement(Struct, frozen=True):
     """A pod's placement, with what is needed to judge it."""
 
     uid: str
@@ -63,7 +63,7 @@ class Claim(Struct, frozen=True):
 
 class Allotment(Struct, frozen=True):
     pool: CpuSet = 0
-    granted: dict[str, Claim] = {}  # by UID, in order of precedence; other systems' placements too
+    granted: dict[str, PodPlacement] = {}  # by UID, in order of precedence; other systems' placements too
     settings: dict[str, dict[str, Setting]] = {}  # by UID and container name, for the placements that we enforce
     refused: dict[str, Conflict] = {}
     outgrown: tuple[Conflict, ...] = ()  # incumbents that keep their CPUs, although they would be refused now
@@ -80,9 +80,9 @@ class Allotment(Struct, frozen=True):
         return Setting(quota=UNLIMITED if lifted else None)
 
 
-def allot(machine: Machine, claims: Iterable[Claim], incumbents: Collection[str] = ()) -> Allotment:
+def allot(machine: NodeCpus, claims: Iterable[PodPlacement], incumbents: Collection[str] = ()) -> Allotment:
     """Earlier claims win. `incumbents` passed every check before, and are not unpinned because the rules moved."""
-    granted: dict[str, Claim] = {}
+    granted: dict[str, PodPlacement] = {}
     refused: dict[str, Conflict] = {}
     outgrown = []
     exclusive = 0
@@ -108,13 +108,13 @@ def allot(machine: Machine, claims: Iterable[Claim], incumbents: Collection[str]
     return Allotment(pool, granted, settings, refused, tuple(outgrown))
 
 
-def _ours(machine: Machine, claim: Claim) -> bool:
+def _ours(machine: NodeCpus, claim: PodPlacement) -> bool:
     """Whether it asks anything of us, as opposed to foretelling what the kubelet does."""
     asks = any(entry.cpus or entry.follows_pool or not machine.static_memory for entry in claim.bound)
     return bool(claim.unreadable) or (asks and claim.placement.mode is not Mode.PREDICT)
 
 
-def _unusable(machine: Machine, claim: Claim) -> Conflict | None:
+def _unusable(machine: NodeCpus, claim: PodPlacement) -> Conflict | None:
     if machine.static_cpus:
         return Conflict(claim.uid, "the kubelet's static CPU manager sets the cpusets on this node; recreate the pod")
     if claim.unreadable:
@@ -132,7 +132,7 @@ def _unusable(machine: Machine, claim: Claim) -> Conflict | None:
     return None
 
 
-def _overlap(claim: Claim, exclusive: CpuSet, granted: Iterable[Claim]) -> Conflict | None:
+def _overlap(claim: PodPlacement, exclusive: CpuSet, granted: Iterable[PodPlacement]) -> Conflict | None:
     wanted = claim.placement.exclusive_cpus
     if not wanted & exclusive:
         return None
@@ -141,7 +141,7 @@ def _overlap(claim: Claim, exclusive: CpuSet, granted: Iterable[Claim]) -> Confl
     return Conflict(claim.uid, f"CPUs {cpus} are held by pod {holder.key}; waiting until they are free", holder.uid)
 
 
-def _improper(machine: Machine, claim: Claim, exclusive: CpuSet) -> Conflict | None:
+def _improper(machine: NodeCpus, claim: PodPlacement, exclusive: CpuSet) -> Conflict | None:
     wanted = claim.placement.exclusive_cpus
     cause = ""
     if reserved := wanted & machine.reserved:
@@ -158,12 +158,14 @@ def _improper(machine: Machine, claim: Claim, exclusive: CpuSet) -> Conflict | N
     return Conflict(claim.uid, cause) if cause else None
 
 
-def _covered(claim: Claim, entry: ContainerPlacement) -> bool:
+def _covered(claim: PodPlacement, entry: ContainerPlacement) -> bool:
     """Whether the container asked for as many CPUs as it is given, as far as is known."""
     return entry.name not in claim.requests or claim.requests[entry.name] >= entry.cpus.bit_count() * 1000
 
 
-def _setting(machine: Machine, claim: Claim, entry: ContainerPlacement, exclusive: CpuSet, pool: CpuSet) -> Setting:
+def _setting(
+    machine: NodeCpus, claim: PodPlacement, entry: ContainerPlacement, exclusive: CpuSet, pool: CpuSet
+) -> Setting:
     mems = None if machine.static_memory else mask_of(entry.mems) & machine.mems or None
     if entry.exclusive:
         # A container that was resized below its CPUs needs its quota again.

@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 from msgspec import structs
 
-from numafit.agent.decide import Allotment, Claim, Machine, allot
-from numafit.agent.metrics import Metrics
+from numafit.agent.decide import Allotment, NodeCpus, PodPlacement, allot
+from numafit.agent.metrics import AgentMetrics
 from numafit.agent.state import Record, State, Store
 from numafit.agent.tenants import Tenant, merge, tenant_from_api
 from numafit.formats.parsing.schema import Document
@@ -17,11 +17,11 @@ log = logging.getLogger(__name__)
 
 
 class Enforcer:
-    def __init__(self, node: str, store: Store, state: State, metrics: Metrics) -> None:
+    def __init__(self, node: str, store: Store, state: State, metrics: AgentMetrics) -> None:
         self.node, self.state, self.metrics = node, state, metrics
         self.changed = asyncio.Event()  # the cgroups and the report need another look
         self.revision = 0  # goes up whenever a goal may have changed
-        self.machine = Machine(0, {}, 0)
+        self.machine = NodeCpus(0, {}, 0)
         self.released = state.node_released
         self.contested = ""  # why we have given way to another writer
         self._store = store
@@ -45,7 +45,7 @@ class Enforcer:
     def enforcing(self) -> bool:
         return not (self.released or self.contested or self.machine.static_cpus)
 
-    def configure(self, machine: Machine, released: bool) -> None:
+    def configure(self, machine: NodeCpus, released: bool) -> None:
         if (machine, released) != (self.machine, self.released):
             self.machine, self.released = machine, released
             self.contested = "" if released or machine.static_cpus else self.contested
@@ -90,7 +90,7 @@ class Enforcer:
         if gone:
             self.rethink()
 
-    def refusal(self, claim: Claim, container: str) -> str:
+    def refusal(self, claim: PodPlacement, container: str) -> str:
         """Why a new container must not start, if it must not."""
         if not (claim.unreadable or any(entry.name == container for entry in claim.bound)):
             return ""

@@ -18,7 +18,7 @@ class PodSample(NamedTuple):
     remote_bytes: int
 
 
-class Metrics(Collector):
+class AgentMetrics(Collector):
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         self.pods: Sequence[PodSample] = ()

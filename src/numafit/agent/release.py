@@ -27,13 +27,13 @@ _CONTROLLERS = (
 )
 
 
-class Outcome(Struct):
+class Released(Struct):
     done: list[str] = []
     waiting: dict[str, str] = {}  # why, by node
     workloads: list[str] = []
 
 
-async def release_nodes(client: Client, names: Sequence[str], resume: bool, patience: float) -> Outcome:
+async def release_nodes(client: Client, names: Sequence[str], resume: bool, patience: float) -> Released:
     """Mark the named nodes, or all that have an agent, and wait for the agents to say that they are done."""
     marked = {
         node["metadata"]["name"]: NODE_ANNOTATION in (node["metadata"].get("annotations") or {})
@@ -57,7 +57,7 @@ async def release_nodes(client: Client, names: Sequence[str], resume: bool, pati
         waiting = {name: why for name in targets if name in answers and (why := _pending(answers[name], resume))}
         if not waiting or time.monotonic() >= deadline:
             waiting |= {name: _NO_AGENT for name in names if name not in answers and not resume}
-            return Outcome([name for name in targets if name not in waiting], waiting)
+            return Released([name for name in targets if name not in waiting], waiting)
         await asyncio.sleep(_POLL_SECONDS)
         answers = await _answers(client)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct, structs
 
-from numafit.agent.decide import Claim
+from numafit.agent.decide import PodPlacement
 from numafit.formats.annotations.dialects import read_alignment, read_foreign_placement
 from numafit.formats.annotations.placement import ANNOTATION, read_placement
 from numafit.formats.core.pod import read_pod
@@ -23,7 +23,7 @@ _OLD_NAMES = 64  # the API server hears of a new container later than we do
 
 
 class Tenant(Struct, omit_defaults=True):
-    claim: Claim
+    claim: PodPlacement
     api_uid: str  # a static pod's differs from the kubelet's
     names: dict[str, str] = {}  # container names by id
     inits: tuple[str, ...] = ()
@@ -82,10 +82,10 @@ def merge(known: Tenant | None, told: Tenant) -> Tenant:
     return structs.replace(told, names=names, rank=known.rank if same else None, vetted=known.vetted and same)
 
 
-def _claim(uid: str, key: str, annotations: Mapping[str, str], node: str, request: Request) -> Claim:
+def _claim(uid: str, key: str, annotations: Mapping[str, str], node: str, request: Request) -> PodPlacement:
     requests = {container.name: container.cpu for container in request.containers if container.role is not Role.INIT}
     text = annotations.get(ANNOTATION)
-    claim = Claim(uid, key, requests=requests, strict=bool(text) and _strict(annotations, request.qos))
+    claim = PodPlacement(uid, key, requests=requests, strict=bool(text) and _strict(annotations, request.qos))
     try:
         placement = read_placement(text, uid, node) if text else read_foreign_placement(annotations, request)
     except InputError as error:  # another system's bad annotation is not ours to refuse

@@ -26,7 +26,7 @@ Files = Annotated[list[str], typer.Option("--filename", "-f", metavar="FILE", he
 FilesOrLive = Annotated[
     list[str] | None, typer.Option("--filename", "-f", metavar="FILE", help=f"{_FILES} Without it, the live cluster.")
 ]
-ConfigFile = Annotated[Path | None, typer.Option("--config", help="A scheduler configuration in Volcano's format.")]
+ConfigOption = Annotated[Path | None, typer.Option("--config", help="A scheduler configuration in Volcano's format.")]
 
 
 def planned(files: list[str], config: Path | None) -> "tuple[Cluster, Plan]":
@@ -40,7 +40,7 @@ def filled(files: list[str], config: Path | None, notice: "Callable[[Document], 
 
     from numafit.formats.core.workloads import pod_count
     from numafit.formats.parsing.schema import at
-    from numafit.formats.unused_fields import gaps, oversights
+    from numafit.formats.unused_fields import gaps, unused_fields
     from numafit.host.files import read_documents
     from numafit.planner import Planner
 
@@ -52,7 +52,7 @@ def filled(files: list[str], config: Path | None, notice: "Callable[[Document], 
             raise InputError(f"{where}: the pods pass the limit of {MAX_PODS:,} for one plan; plan fewer")
     for where, manifest in manifests:
         at(where, planner.apply, manifest)
-        planner.warnings += (f"{where}: {text}" for text in oversights(manifest))
+        planner.warnings += (f"{where}: {text}" for text in unused_fields(manifest))
         if notice:
             notice(manifest)
     warn([*planner.warnings, *gaps(planner.cluster)])

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 
-class Level(StrEnum):
+class Verbosity(StrEnum):
     DEBUG = "debug"
     INFO = "info"
     WARNING = "warning"
@@ -22,7 +22,9 @@ Kubeconfig = Annotated[
     ),
 ]
 Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context. By default the current one.")]
-Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="The namespace. By default the context's.")]
+NamespaceOption = Annotated[
+    str | None, typer.Option("--namespace", "-n", help="The namespace. By default the context's.")
+]
 # For commands that cover the whole cluster. kubectl takes -n everywhere, and people keep it in their aliases.
 IgnoredNamespace = Annotated[str | None, typer.Option("--namespace", "-n", hidden=True)]
 DEFAULT_SCHEDULER = "numafit"
@@ -40,4 +42,6 @@ Listen = Annotated[
         "--listen", metavar="HOST:PORT", help="Where to serve /healthz, /readyz and /metrics. By default on loopback."
     ),
 ]
-LogLevel = Annotated[Level, typer.Option("--log-level", case_sensitive=False, help="The least level that is logged.")]
+LogLevel = Annotated[
+    Verbosity, typer.Option("--log-level", case_sensitive=False, help="The least level that is logged.")
+]

@@ -15,7 +15,7 @@ class Bind(Struct, frozen=True):
     pod: Pod
     node: str
     placement: Placement
-    claims: tuple[str, ...] = ()  # late-binding volume claims that must name the node first
+    pvcs: tuple[str, ...] = ()  # late-binding volume claims that must name the node first
 
 
 class Wait(Struct, frozen=True):

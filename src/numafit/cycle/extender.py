@@ -8,10 +8,10 @@ from msgspec import structs
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decisions import Bind
-from numafit.cycle.placement.bind_order import Outbox
-from numafit.cycle.placement.pod import take
+from numafit.cycle.placement.bind_order import BindOrder
+from numafit.cycle.placement.pod import assume
 from numafit.engine.fit.result import Fit
-from numafit.engine.search.diagnosis import tally
+from numafit.engine.search.diagnosis import diagnose
 from numafit.engine.search.index.arrays import Bools
 from numafit.engine.search.index.sites import sites_on
 from numafit.engine.search.search import AWAITING_REPORT, Search
@@ -34,18 +34,18 @@ class Offer(Search):
         self._excluded = np.ones(len(self.arrays.entries), np.bool_)
         self._excluded[[entry.column for entry in entries if entry and entry.node]] = False
 
-    def barriers(self) -> Iterator[tuple[Refusal, Bools]]:
+    def filter_masks(self) -> Iterator[tuple[Refusal, Bools]]:
         yield _NOT_OFFERED, self._excluded
         if self.pod.problem:
             yield self.pod.problem, ~self._excluded
         # Its view of the ordinary constraints is the better one: it has pods and volumes that are not bound yet.
-        yield from (barrier for barrier in super().barriers() if barrier[0] is AWAITING_REPORT)
+        yield from (barrier for barrier in super().filter_masks() if barrier[0] is AWAITING_REPORT)
 
     def passing(self, most: int = MOST_PASSED) -> dict[str, Fit]:
         """The most promising nodes that take the pod. It is empty only if no offered node does."""
         if not len(columns := self.feasible.nonzero()[0]):
             return {}
-        ranked = self._nodes_by_bound(sites_on(self.question, columns))
+        ranked = self._nodes_by_bound(sites_on(self.context, columns))
         fits = ((self.arrays.entries[column].name, self.fit(column, rows)) for _, column, rows in ranked)
         return dict(islice(((name, fit) for name, fit in fits if isinstance(fit, Fit)), most))
 
@@ -59,8 +59,8 @@ class Offer(Search):
 
     def objection(self) -> str:
         """Why, once nothing has been found."""
-        tallies = [each for each in tally(self) if each.refusal is not _NOT_OFFERED]
-        return "; ".join(map(str, tallies[:_MOST_REASONS])) or "it has not seen these nodes yet"
+        diagnosis = [each for each in diagnose(self) if each.refusal is not _NOT_OFFERED]
+        return "; ".join(map(str, diagnosis[:_MOST_REASONS])) or "it has not seen these nodes yet"
 
 
 def reserve(cluster: Cluster, uid: str, node: str) -> Bind | str:
@@ -68,9 +68,9 @@ def reserve(cluster: Cluster, uid: str, node: str) -> Bind | str:
     pod = cluster.pods.get(uid)
     if pod is None or pod.terminating or pod.ended:
         return "the pod is gone, or numafit has not seen it yet"
-    if pod.node or uid in cluster.reserved or uid in cluster.backlog.pods:
+    if pod.node or uid in cluster.assumed or uid in cluster.queue.pods:
         return "the pod is bound already, or numafit is about to bind it"
     offer = Offer(cluster, pod, (node,))
     if (choice := offer.best()) is None:
         return f"{node} no longer takes the pod: {offer.objection()}"
-    return structs.replace(Outbox(cluster).send(take(cluster, pod, choice)), claims=())  # it has bound the volumes
+    return structs.replace(BindOrder(cluster).send(assume(cluster, pod, choice)), pvcs=())  # it has bound the volumes

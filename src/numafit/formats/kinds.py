@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from numafit.cycle.cache.cluster import Object
+from numafit.cycle.cache.cluster import ModelObject
 from numafit.formats.core import batch, storage
 from numafit.formats.core.node import read_node
 from numafit.formats.core.pod import read_pod
@@ -16,7 +16,7 @@ Kind = tuple[str, str]  # API group and kind
 
 NODE_TOPOLOGY: Kind = (API_VERSION.partition("/")[0], KIND)
 
-READERS: dict[Kind, Callable[[Document], Object | None]] = {
+READERS: dict[Kind, Callable[[Document], ModelObject | None]] = {
     ("", "Pod"): read_pod,
     ("", "Node"): read_node,
     NODE_TOPOLOGY: read_nodetopology,
@@ -44,7 +44,7 @@ def describe(document: Document) -> str:
     return text if text.isprintable() and len(text) < 400 else shown(text)
 
 
-def read_object(document: Document, kind: Kind | None = None) -> Object | None:
+def read_object(document: Document, kind: Kind | None = None) -> ModelObject | None:
     """None for a kind that plays no part in scheduling. Pass `kind` for a list's item, which may not name its own."""
     reader = READERS.get(kind or kind_of(document))
     try:

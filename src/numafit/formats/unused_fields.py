@@ -33,9 +33,9 @@ _LEFT_TO_THE_PLANNER = (("apps", "DaemonSet"), ("batch", "CronJob"))  # it warns
 _ALIKE = 0.85
 
 
-def oversights(manifest: Document) -> Iterator[str]:
+def unused_fields(manifest: Document) -> Iterator[str]:
     """For a manifest that has been read without an error."""
-    for text in _oversights(manifest):
+    for text in _unused_fields(manifest):
         yield f"{describe(manifest)}: {text}"
 
 
@@ -44,12 +44,12 @@ def gaps(cluster: Cluster) -> Iterator[str]:
     entries = cluster.ledger.entries.values()
     for setting in sorted({each for entry in entries if entry.report for each in entry.report.kubelet.unknown}):
         yield f"the kubelet setting {shown(setting)} is unknown, so strict pods avoid its nodes; check its spelling"
-    if names := [entry.name for entry in entries if entry.residents and not entry.node]:
+    if names := [entry.name for entry in entries if entry.pods and not entry.node]:
         nodes = shown(names[0]) + f" and {len(names) - 1} more" * (len(names) > 1)
         yield f"pods run on nodes that the files do not have ({nodes}); add the nodes, or check the pods' nodeName"
 
 
-def _oversights(manifest: Document) -> Iterator[str]:
+def _unused_fields(manifest: Document) -> Iterator[str]:
     kind, meta = kind_of(manifest), _mapping(manifest.get("metadata"))
     if kind == ("", "Pod"):
         if not meta.get("uid"):  # the API server has checked the others, and a dump has thousands

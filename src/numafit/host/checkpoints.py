@@ -25,7 +25,7 @@ class _Cpus(Struct, rename="camel"):
     entries: dict[str, dict[str, str]] | None = None
 
 
-class _Block(Struct, rename="camel"):
+class _CheckpointBlock(Struct, rename="camel"):
     numa_affinity: list[int]
     type: str
     size: int = 0
@@ -44,7 +44,7 @@ class _Books(Struct):
 class _Memory(Struct, rename="camel"):
     policy_name: str = ""
     machine_state: dict[int, _Books] | None = None
-    entries: dict[str, dict[str, list[_Block]]] | None = None
+    entries: dict[str, dict[str, list[_CheckpointBlock]]] | None = None
 
 
 class _DeviceEntry(Struct):

@@ -85,7 +85,7 @@ class RuntimeContainer(Struct, frozen=True):
     request: int  # millicores, from its CPU shares
 
 
-class Plugin(Protocol):
+class NriPlugin(Protocol):
     """Every method answers at once: after 2 s the runtime goes on without the plugin."""
 
     def synchronize(self, containers: Sequence[RuntimeContainer]) -> Updates: ...
@@ -106,7 +106,7 @@ class Plugin(Protocol):
 class Session:
     """One registration with the runtime. `replied` gets each call's method and how many seconds its reply took."""
 
-    def __init__(self, plugin: Plugin, replied: Callable[[str, float], None]) -> None:
+    def __init__(self, plugin: NriPlugin, replied: Callable[[str, float], None]) -> None:
         self.synchronized = asyncio.Event()
         self._plugin, self._replied = plugin, replied
         self._listing = MESSAGES["Synchronize"]()

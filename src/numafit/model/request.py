@@ -14,7 +14,7 @@ class Policy(StrEnum):
     SINGLE_NUMA_NODE = "single-numa-node"
 
 
-class Bind(StrEnum):
+class CpuBindPolicy(StrEnum):
     CORES = "cores"
     CACHE = "cache"
     CELL = "cell"
@@ -61,7 +61,7 @@ class Alignment(Struct, frozen=True):
     """A pod's annotations with the defaults filled in. With neither policy nor binding, the kubelet decides."""
 
     policy: Policy | None = None
-    bind: Bind | None = None
+    bind: CpuBindPolicy | None = None
     bind_explicit: bool = False  # named by the pod, not implied by its policy
     smt: Smt | None = None
     smt_required: bool = True  # Koordinator has a preferred form

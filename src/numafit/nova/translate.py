@@ -9,8 +9,8 @@ from nova.pci.utils import pci_device_prop_match
 from oslo_utils.strutils import bool_from_string
 
 from numafit.engine.guests.values import (
-    Affinity,
     CpuPolicy,
+    DeviceAffinity,
     DeviceRequest,
     Guest,
     GuestCell,
@@ -46,7 +46,9 @@ def guest_of(spec: Any) -> Guest:
         ids=tuple(cell.id for cell in topology.cells),
         physnets=frozenset(field(networks, "physnets", ())),
         tunnel=field(networks, "tunneled", False),
-        follows_sockets=any(field(request, "numa_policy") == Affinity.SOCKET for request in pci_requests_of(spec)),
+        follows_sockets=any(
+            field(request, "numa_policy") == DeviceAffinity.SOCKET for request in pci_requests_of(spec)
+        ),
     )
 
 
@@ -131,7 +133,7 @@ def _device_request(
         count=request.count,
         matching=matching,
         withheld=frozenset(index for index in matching if _is_withheld(pools[index], choices)),
-        affinity=Affinity(field(request, "numa_policy", Affinity.LEGACY)),
+        affinity=DeviceAffinity(field(request, "numa_policy", DeviceAffinity.LEGACY)),
         providers=_providers(request, mappings),
     )
 

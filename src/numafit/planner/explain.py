@@ -6,7 +6,7 @@ from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.explain.placed import Placed
 from numafit.cycle.explain.pods import explain, find_pod
 from numafit.cycle.explain.waiting import Waiting
-from numafit.cycle.placement.pod import Setback
+from numafit.cycle.placement.pod import FitError
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.model.errors import InputError
 from numafit.model.refusal import Reason
@@ -20,7 +20,7 @@ def explain_planned(cluster: Cluster, plan: Plan, name: str, namespace: str | No
     pod = find_pod((*(each.pod for each in plan.pods), *cluster.pods.values()), name, namespace, DEFAULT_NAMESPACE)
     planned = next((each for each in plan.pods if each.pod.uid == pod.uid), None)
     if planned and planned.reason is Reason.PREEMPTING:
-        return Waiting(pod, Setback(planned.reason, planned.message))
+        return Waiting(pod, FitError(planned.reason, planned.message))
     turn = planned.turn if planned else 0
     found = explain(cluster, pod, [each.pod.uid for each in plan.pods if each.node and each.turn > turn])
     return structs.replace(found, preempts=planned.preempts) if planned and isinstance(found, Placed) else found

@@ -8,8 +8,8 @@ from msgspec import Struct, structs
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.explain.verdicts import barred, by_rule
 from numafit.engine.fit.fit import fit
-from numafit.engine.nodes.node_info import NodeEntry, insufficient
-from numafit.engine.search.diagnosis import Tally, message
+from numafit.engine.nodes.node_info import NodeInfo, insufficient
+from numafit.engine.search.diagnosis import NodeGroup, message
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
 from numafit.model.resources import PODS
@@ -39,8 +39,8 @@ def how_many(planner: Planner, workload: Workload) -> Count:
     """Call it after `planner.schedule()`. It fills the planner with copies."""
     cluster = planner.cluster
     cluster.set_config(structs.replace(cluster.config, rules=structs.replace(cluster.config.rules, preempt=False)))
-    for uid in list(cluster.backlog.pods):  # they found no node, and would be tried again with every batch
-        cluster.backlog.forget(uid)
+    for uid in list(cluster.queue.pods):  # they found no node, and would be tried again with every batch
+        cluster.queue.forget(uid)
     batch = [_add_copy(planner, workload, 0)]
     size, copies = len(batch[0]), 0
     if not size:
@@ -60,7 +60,7 @@ def how_many(planner: Planner, workload: Workload) -> Count:
 
 def _add_copy(planner: Planner, workload: Workload, number: int) -> list[str]:
     """The UIDs of its pods."""
-    pending = planner.cluster.backlog.pods
+    pending = planner.cluster.queue.pods
     before = len(pending)
     for manifest in workload.copy(number):
         planner.apply(manifest)
@@ -78,7 +78,7 @@ def _nodes_are_independent(cluster: Cluster, pod: Pod) -> bool:
 
 def _node_by_node(cluster: Cluster, pod: Pod, workload: str) -> Count:
     """A fleet can take a million pods that ask for nothing, so each kind of node is filled once and by itself."""
-    twins, copies, answers = cluster.ledger.arrays.twin, 0, []
+    twins, copies, answers = cluster.ledger.arrays.equivalence_class, 0, []
     filled: dict[int, tuple[int, Refusal]] = {}
     for entry, refusal in barred(cluster, pod):
         if refusal is None:
@@ -87,12 +87,12 @@ def _node_by_node(cluster: Cluster, pod: Pod, workload: str) -> Count:
             count, refusal = filled[twin]
             copies += count
         answers.append((entry, refusal))
-    tallies = [Tally(group.refusal, len(group.entries), group.entries[0].name) for group in by_rule(answers)]
-    reason = tallies[0].refusal.reason if tallies else Reason.NO_NODES
-    return Count(workload, copies, 1, reason, message(tallies, len(answers)))
+    diagnosis = [NodeGroup(group.refusal, len(group.entries), group.entries[0].name) for group in by_rule(answers)]
+    reason = diagnosis[0].refusal.reason if diagnosis else Reason.NO_NODES
+    return Count(workload, copies, 1, reason, message(diagnosis, len(answers)))
 
 
-def _fill(entry: NodeEntry, pod: Pod) -> tuple[int, Refusal]:
+def _fill(entry: NodeInfo, pod: Pod) -> tuple[int, Refusal]:
     asked = Counter({PODS: 1}) + Counter(dict(pod.request.total))
     allocatable = dict(entry.node.allocatable if entry.node else ())
     free = {name: allocatable.get(name, 0) - entry.requested.get(name, 0) for name in asked}

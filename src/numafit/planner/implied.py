@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from numafit.cycle.cache.cluster import Cluster, Object
+from numafit.cycle.cache.cluster import Cluster, ModelObject
 from numafit.engine.nodes.machine import machine_for
 from numafit.model.node import Node
 from numafit.model.report import NodeReport
@@ -48,7 +48,7 @@ class ImpliedClaims:
     def want(self, claim: PersistentVolumeClaim) -> None:
         self._wanted[claim.key] = claim
 
-    def notice(self, obj: Object) -> None:
+    def notice(self, obj: ModelObject) -> None:
         if isinstance(obj, PersistentVolumeClaim):
             self._given.add(obj.key)
         elif isinstance(obj, StorageClass) and obj.late_binding:

@@ -6,7 +6,7 @@ from itertools import count
 
 from msgspec import structs
 
-from numafit.cycle.cache.cluster import Cluster, Object
+from numafit.cycle.cache.cluster import Cluster, ModelObject
 from numafit.cycle.cycle import Cycle
 from numafit.cycle.decisions import Bind, Decision, Preempt, Wait
 from numafit.engine.nodes.published import as_it_stands, published
@@ -25,7 +25,7 @@ from numafit.model.storage import PersistentVolumeClaim
 from numafit.planner.implied import ImpliedClaims, ImpliedNodes
 from numafit.planner.kinds import checked_kind
 from numafit.planner.plan import Plan, PlannedPod
-from numafit.planner.replicas import Replicas, Workload
+from numafit.planner.replicas import Replicas, WorkloadKey
 
 _NOT_EXPANDED = (("apps", "DaemonSet"), ("batch", "CronJob"))
 
@@ -66,7 +66,7 @@ class Planner:
             return manifest
         return {**manifest, "metadata": {**meta, "name": f"{meta['generateName']}new{next(self._generated)}"}}
 
-    def apply_object(self, obj: Object) -> None:
+    def apply_object(self, obj: ModelObject) -> None:
         """As `apply`, for an object that has already been read."""
         if isinstance(obj, Pod):
             self._replicas.notice(obj, present=True)
@@ -93,15 +93,15 @@ class Planner:
     def schedule(self) -> Plan:
         """Try every pending pod. Those that are placed stay placed, and victims are removed at once."""
         cluster = self.cluster
-        self._drop(pod for pod in self._replicas.surplus() if pod.uid in cluster.backlog.pods)
+        self._drop(pod for pod in self._replicas.surplus() if pod.uid in cluster.queue.pods)
         self._claims.create()
-        results = {uid: PlannedPod(cluster.pods[uid]) for uid in cluster.backlog.pods}
-        cluster.backlog.retry(results)
+        results = {uid: PlannedPod(cluster.pods[uid]) for uid in cluster.queue.pods}
+        cluster.queue.retry(results)
         turns = count(1)
         while self._cycle.next_due < math.inf:
             for decision in self._cycle.step(now=0, limit=1024):
                 _record(results, decision, next(turns))
-        homes = cluster.ledger.homes
+        homes = cluster.ledger.node_of
         return Plan(
             tuple(
                 structs.replace(planned, placement=as_it_stands(homes[uid], planned.placement))
@@ -112,7 +112,7 @@ class Planner:
         )
 
     def _apply_workload(self, manifest: Document, kind: Kind) -> None:
-        def expand() -> list[Object]:
+        def expand() -> list[ModelObject]:
             return [obj for part in EXPANDERS[kind](manifest) if (obj := read_object(part)) is not None]
 
         workload = _workload(manifest)
@@ -129,7 +129,7 @@ class Planner:
             else:
                 self.cluster.apply(obj)
 
-    def _apart(self, obj: Object) -> Object:
+    def _apart(self, obj: ModelObject) -> ModelObject:
         """An expanded pod gets a UID of its own if its name is another pod's."""
         other = self.cluster.pods.get(self._uids.get(obj.key, "")) if isinstance(obj, Pod) else None
         if isinstance(obj, Pod) and other and (other.owner != obj.owner or other.uid != obj.uid):
@@ -141,9 +141,9 @@ class Planner:
         if (uid := self._uids.get(pod.key, pod.uid)) != pod.uid:
             self._drop_pod(uid)
         self._uids[pod.key] = pod.uid
-        home = cluster.ledger.homes.get(pod.uid)
+        home = cluster.ledger.node_of.get(pod.uid)
         if home and pod.node in ("", home.name) and pod.placement is None:
-            old = home.residents[pod.uid]
+            old = home.pods[pod.uid]
             if not pod.node and (old.pod.request, old.pod.constraints) != (pod.request, pod.constraints):
                 cluster.end(pod.uid)  # as its controller would replace it
             elif pod.node or pod.phase is not Phase.PENDING or old.pod.node:
@@ -152,7 +152,7 @@ class Planner:
                 pod = structs.replace(pod, node=home.name, placement=placement)
         cluster.apply(pod)
 
-    def _drop(self, objects: Iterable[Object]) -> None:
+    def _drop(self, objects: Iterable[ModelObject]) -> None:
         for obj in list(objects):
             if isinstance(obj, Pod):
                 self._drop_pod(obj.uid)
@@ -195,6 +195,6 @@ def _metadata(manifest: Document) -> Metadata:
     return at(describe(manifest), lambda: convert(manifest["metadata"], Metadata, "metadata"))
 
 
-def _workload(manifest: Document) -> Workload:
+def _workload(manifest: Document) -> WorkloadKey:
     meta = _metadata(manifest)
     return meta.namespace or DEFAULT_NAMESPACE, f"{manifest['kind']}/{meta.name}"

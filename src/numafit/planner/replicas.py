@@ -3,21 +3,21 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from numafit.cycle.cache.cluster import Object
+from numafit.cycle.cache.cluster import ModelObject
 from numafit.model.batch import PodGroup
 from numafit.model.pod import Pod
 
-Workload = tuple[str, str]  # its namespace, and "Kind/name" as its pods name their owner
+WorkloadKey = tuple[str, str]  # its namespace, and "Kind/name" as its pods name their owner
 
 
 class Replicas:
     def __init__(self) -> None:
-        self._expanded: dict[Workload, list[Pod | PodGroup]] = {}
-        self._owners: dict[Workload, Workload] = {}  # of workloads that another controls
-        self._real: dict[str, Workload] = {}  # pods that the files have themselves, by UID
+        self._expanded: dict[WorkloadKey, list[Pod | PodGroup]] = {}
+        self._owners: dict[WorkloadKey, WorkloadKey] = {}  # of workloads that another controls
+        self._real: dict[str, WorkloadKey] = {}  # pods that the files have themselves, by UID
         self._changed = False
 
-    def replace(self, workload: Workload, objects: Sequence[Object], owner: str = "") -> list[Pod | PodGroup]:
+    def replace(self, workload: WorkloadKey, objects: Sequence[ModelObject], owner: str = "") -> list[Pod | PodGroup]:
         """Returns what it stood for before."""
         before = self._expanded.pop(workload, [])
         self._owners.pop(workload, None)
@@ -44,7 +44,7 @@ class Replicas:
             pods = [obj for obj in objects if isinstance(obj, Pod)]
             yield from pods if self._controller(workload) != workload else pods[: real[workload]]
 
-    def _controller(self, workload: Workload) -> Workload:
+    def _controller(self, workload: WorkloadKey) -> WorkloadKey:
         namespace, name = workload
         # A Deployment's pods name only their ReplicaSet, which is the Deployment's name and a hash.
         by_name = (namespace, name.replace("ReplicaSet/", "Deployment/", 1).rpartition("-")[0])

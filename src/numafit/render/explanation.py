@@ -38,8 +38,8 @@ def explanation_as_data(found: Placed | Waiting) -> dict[str, Any]:
         return head | {"node": found.node} | as_data(found.placement) | rest
     return head | {
         "node": None,
-        "reason": found.setback and str(found.setback.reason),
-        "message": found.setback and found.setback.message,
+        "reason": found.error and str(found.error.reason),
+        "message": found.error and found.error.message,
         "fitsOn": found.fits and found.fits.entry.name,
         "judged": (found.judged or found.pod).name,
         "refusals": [_group_as_data(group) for group in found.groups],
@@ -92,8 +92,8 @@ def _waiting(found: Waiting) -> Iterator[RenderableType]:
         if pod.waiting_message:
             yield Prose(pod.waiting_message, label="Its scheduler last said: ")
         return
-    if found.setback and not found.groups:
-        yield Prose(found.setback.message, label="Why: ")
+    if found.error and not found.groups:
+        yield Prose(found.error.message, label="Why: ")
     if found.judged:
         yield Prose(
             f"Its gang {pod.group} starts whole, and with the members before it placed {found.judged.name} has no node."

@@ -8,13 +8,13 @@ from msgspec import Struct
 from numafit.cycle.explain.placed import holding_of
 from numafit.cycle.explain.stock import Stock, cell_stocks, node_stock
 from numafit.engine.nodes.machine import Machine
-from numafit.engine.nodes.node_info import UNEXPLAINED, NodeEntry
+from numafit.engine.nodes.node_info import UNEXPLAINED, NodeInfo
 from numafit.engine.search.index.arrays import Arrays
 from numafit.formats.annotations.placement import write_cpuset
 from numafit.model.placement import Placement
 from numafit.model.resources import CPU
-from numafit.render.machine_view import MachineView, Usage, machine_view
-from numafit.render.marks import Owner
+from numafit.render.machine_view import CellStock, MachineView, machine_view
+from numafit.render.marks import CpuOwner
 from numafit.render.pods import short_name
 
 NO_REPORT = "no report"
@@ -36,10 +36,10 @@ class NodeView(Struct, frozen=True):
     machine: Machine | None  # None where the ids of its CPUs are unknown
 
     @property
-    def owners(self) -> list[Owner]:
+    def owners(self) -> list[CpuOwner]:
         """A `cell` binding is left out: its CPUs are the cell's whole shared pool, and would hide the free ones."""
         return [
-            Owner(short_name(holder.key), container.cpus, container.exclusive)
+            CpuOwner(short_name(holder.key), container.cpus, container.exclusive)
             for holder in self.holders
             for container in holder.placement.containers
             if container.cpus and not container.follows_pool
@@ -49,7 +49,7 @@ class NodeView(Struct, frozen=True):
         if self.machine is None:
             return None
         usage = {
-            cell: [Usage(resource, *left) for resource, left in stock.items() if resource != CPU]
+            cell: [CellStock(resource, *left) for resource, left in stock.items() if resource != CPU]
             for cell, stock in self.cells.items()
         }
         name = f"{self.name} ({self.mode})"
@@ -68,7 +68,7 @@ class NodeView(Struct, frozen=True):
         }
 
 
-def node_view(arrays: Arrays, entry: NodeEntry) -> NodeView:
+def node_view(arrays: Arrays, entry: NodeInfo) -> NodeView:
     machine = entry.state.machine if entry.state else None
     return NodeView(
         name=entry.name,
@@ -103,16 +103,16 @@ def stocks_as_data(stock: Stock, cells: dict[int, Stock]) -> dict[str, Any]:
     return {"resources": numbers(stock), "cells": [{"id": id_, "resources": numbers(of)} for id_, of in cells.items()]}
 
 
-def _names(entry: NodeEntry) -> dict[str, str]:
+def _names(entry: NodeInfo) -> dict[str, str]:
     """By UID. A pod that was deleted by force is known only to the report."""
-    names = {uid: resident.pod.key for uid, resident in entry.residents.items()}
+    names = {uid: resident.pod.key for uid, resident in entry.pods.items()}
     for pod in entry.report.pods if entry.report else ():
         if pod.uid in entry.holdings.keys() - names.keys() - {UNEXPLAINED}:
             names[pod.uid] = f"{pod.namespace}/{pod.name or pod.uid} (deleted)"
     return names
 
 
-def _notes(entry: NodeEntry) -> Iterator[str]:
+def _notes(entry: NodeInfo) -> Iterator[str]:
     node, report, state = entry.node, entry.report, entry.state
     if node and node.unschedulable:
         yield "cordoned"

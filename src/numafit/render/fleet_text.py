@@ -9,7 +9,7 @@ from numafit.model.resources import CPU, MEMORY, describe_amount
 from numafit.render.fleet import NodeView
 from numafit.render.pods import cpus_held, short_name
 from numafit.render.terminal import draw_machine
-from numafit.render.text import Cell, Columns, Prose, joined, spaced
+from numafit.render.text import Columns, Prose, TableCell, joined, spaced
 
 STOCK_HEADINGS = ("CELL", "FREE CPUS", "", "MEMORY", "OTHER")
 _BAR = 8
@@ -35,7 +35,7 @@ def draw_node(node: NodeView) -> RenderableType:
     return spaced([*([draw_machine(core_map)] if core_map else []), draw_fleet([node]), *[pods] * bool(node.holders)])
 
 
-def stock_rows(stock: Stock, cells: dict[int, Stock]) -> Iterator[tuple[Cell, ...]]:
+def stock_rows(stock: Stock, cells: dict[int, Stock]) -> Iterator[tuple[TableCell, ...]]:
     """The node's totals, then each cell that has something for pods."""
     for label, of in (("all", stock), *cells.items()):
         if label == "all" or any(left.total for left in of.values()):
@@ -47,7 +47,7 @@ def _share(resource: str, stock: Stock) -> str:
     return "/".join(describe_amount(resource, amount) for amount in stock[resource]) if resource in stock else "?"
 
 
-def _bar(left: Left | None) -> Cell:
+def _bar(left: Left | None) -> TableCell:
     """A dot is free, as in the core map. Only a full cell has none, and only an empty one nothing else."""
     if not (left and left.total):
         return ""

@@ -8,7 +8,7 @@ from msgspec import Struct
 from numafit.model.cpuset import CpuSet, format_list, ids_of, lowest_id, mask_of, union
 from numafit.model.resources import MEMORY, describe_amount, format_bytes
 from numafit.model.topology import Cell, Topology
-from numafit.render.marks import Key, Mark, Owner, assign_marks, printable, short_list
+from numafit.render.marks import CpuOwner, Key, Mark, assign_marks, printable, short_list
 from numafit.render.text import counted
 
 _MOST_CELLS_IN_MATRIX = 16
@@ -16,7 +16,7 @@ _PCI_KINDS = {"03": "GPU", "12": "accelerator", "0b40": "accelerator", "02": "NI
 _BMC_VENDORS = ("1a03", "102b")  # ASPEED and Matrox: a server's console, not a GPU
 
 
-class Usage(Struct, frozen=True):
+class CellStock(Struct, frozen=True):
     """How much of a cell's memory, hugepages or devices is left."""
 
     resource: str
@@ -70,9 +70,9 @@ class MachineView(Struct, frozen=True):
 def machine_view(
     name: str,
     topology: Topology,
-    owners: Iterable[Owner] | None = None,
+    owners: Iterable[CpuOwner] | None = None,
     reserved: CpuSet = 0,
-    usage: Mapping[int, Sequence[Usage]] | None = None,
+    usage: Mapping[int, Sequence[CellStock]] | None = None,
 ) -> MachineView:
     """`usage` is by cell id. With no `owners`, not even an empty list, it shows the hardware alone."""
     marks, legend = assign_marks(topology, owners, reserved)
@@ -120,7 +120,7 @@ def _socket_title(topology: Topology, cpus: CpuSet) -> str:
     return f"Socket{'s' * (len(sockets) > 1)} {format_list(mask_of(sockets))}"
 
 
-def _facts(topology: Topology, cell: Cell, usage: Sequence[Usage]) -> tuple[str, ...]:
+def _facts(topology: Topology, cell: Cell, usage: Sequence[CellStock]) -> tuple[str, ...]:
     facts = [counted(cell.cpus.bit_count(), "CPU")] if cell.cpus else []
     if usage:
         return (*facts, *(_left(entry) for entry in usage if entry.total))
@@ -139,7 +139,7 @@ def _facts(topology: Topology, cell: Cell, usage: Sequence[Usage]) -> tuple[str,
     return tuple(facts)
 
 
-def _left(usage: Usage) -> str:
+def _left(usage: CellStock) -> str:
     free, total = (describe_amount(usage.resource, max(0, amount)) for amount in (usage.free, usage.total))
     return f"{printable(usage.resource)} {free} of {total} free"
 

@@ -16,7 +16,7 @@ _COLOURS = (
 )
 
 
-class Owner(Struct, frozen=True):
+class CpuOwner(Struct, frozen=True):
     """A pod or container and the CPUs that it is bound to. Entries with one name share a letter and a colour."""
 
     name: str
@@ -47,7 +47,7 @@ _CONFLICT = Mark("!", "two exclusive owners", "#ff5555", solid=True)
 
 
 def assign_marks(
-    topology: Topology, owners: Iterable[Owner] | None, reserved: CpuSet
+    topology: Topology, owners: Iterable[CpuOwner] | None, reserved: CpuSet
 ) -> tuple[dict[int, Mark], tuple[Key, ...]]:
     """Each online CPU's mark, and the legend."""
     online = topology.online
@@ -90,7 +90,7 @@ def short_list(cpus: CpuSet) -> str:
     )
 
 
-def _lettered(owners: Iterable[Owner], online: CpuSet) -> list[tuple[Mark, CpuSet]]:
+def _lettered(owners: Iterable[CpuOwner], online: CpuSet) -> list[tuple[Mark, CpuSet]]:
     """Capitals are exclusive. Past 26 owners every letter gets a number, so that no two are ever alike."""
     merged: dict[tuple[str, bool], CpuSet] = {}
     for owner in owners:

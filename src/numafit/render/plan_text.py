@@ -18,7 +18,7 @@ _MOST_MAPS = 4
 _MOST_REASONS = 50
 
 
-class Outcome(Protocol):
+class PlanEntry(Protocol):
     """One pod of a plan."""
 
     @property
@@ -33,14 +33,14 @@ class Outcome(Protocol):
     def message(self) -> str: ...
 
 
-def draw_plan(outcomes: Sequence[Outcome], ledger: Ledger) -> RenderableType:
+def draw_plan(outcomes: Sequence[PlanEntry], ledger: Ledger) -> RenderableType:
     placed = [each for each in outcomes if each.node]
     waiting = [each for each in outcomes if not each.node]
     sections = [*([_table(placed)] if placed else []), *_maps(placed, ledger), *_reasons(waiting)]
     return spaced([*sections, Prose(summary(outcomes), "bold")])
 
 
-def summary(outcomes: Sequence[Outcome]) -> str:
+def summary(outcomes: Sequence[PlanEntry]) -> str:
     if not outcomes:
         return "No pod is pending."
     nodes = [each.node for each in outcomes if each.node]
@@ -49,8 +49,8 @@ def summary(outcomes: Sequence[Outcome]) -> str:
     return f"{text}, preempting {preempted}." if preempted else f"{text}."
 
 
-def _table(placed: Sequence[Outcome]) -> Columns:
-    workloads: dict[tuple[str, str], list[Outcome]] = {}
+def _table(placed: Sequence[PlanEntry]) -> Columns:
+    workloads: dict[tuple[str, str], list[PlanEntry]] = {}
     for each in placed:
         workloads.setdefault((each.pod.namespace, each.pod.owner or each.pod.uid), []).append(each)
     table = Columns(("POD", "NODE", "CELLS", "CPUS"))
@@ -66,14 +66,14 @@ def _table(placed: Sequence[Outcome]) -> Columns:
     return table
 
 
-def _remarks(table: Columns, outcomes: Sequence[Outcome]) -> None:
+def _remarks(table: Columns, outcomes: Sequence[PlanEntry]) -> None:
     if victims := [short_name(key) for each in outcomes for key in each.preempts]:
         table.remark(f"preempts {some_of(victims, 8)}", "red")
     for warning in dict.fromkeys(warning for each in outcomes for warning in each.placement.warnings):
         table.remark(f"warning: {warning}", "yellow")
 
 
-def _maps(placed: Sequence[Outcome], ledger: Ledger) -> Iterator[RenderableType]:
+def _maps(placed: Sequence[PlanEntry], ledger: Ledger) -> Iterator[RenderableType]:
     pinned = sorted({each.node for each in placed if each.node and any(c.cpus for c in each.placement.containers)})
     for name in pinned[:_MOST_MAPS]:
         if core_map := node_view(ledger.arrays, ledger.entries[name]).core_map():
@@ -82,14 +82,14 @@ def _maps(placed: Sequence[Outcome], ledger: Ledger) -> Iterator[RenderableType]
         yield Prose(f"Not drawn: {some_of(rest)}. See `numafit nodes NAME` with the same files, or -o html.", "dim")
 
 
-def by_reason(waiting: Sequence[Outcome]) -> dict[str, list[Pod]]:
+def by_reason(waiting: Sequence[PlanEntry]) -> dict[str, list[Pod]]:
     reasons: dict[str, list[Pod]] = {}
     for each in waiting:
         reasons.setdefault(each.message, []).append(each.pod)
     return reasons
 
 
-def _reasons(waiting: Sequence[Outcome]) -> Iterator[RenderableType]:
+def _reasons(waiting: Sequence[PlanEntry]) -> Iterator[RenderableType]:
     reasons = list(by_reason(waiting).items())
     for message, pods in reasons[:_MOST_REASONS]:
         names = some_of([short_name(pod.key) for pod in pods])

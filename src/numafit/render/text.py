@@ -12,7 +12,7 @@ from numafit.render.marks import printable
 _WIDEST_TEXT = 120
 _GAP = 2
 
-Cell = str | tuple[str, str]  # with a style
+TableCell = str | tuple[str, str]  # with a style
 
 
 class Columns:
@@ -24,7 +24,7 @@ class Columns:
         if headings:
             self.add(*((heading, "bold") for heading in headings))
 
-    def add(self, *cells: Cell) -> None:
+    def add(self, *cells: TableCell) -> None:
         styled = ((cell, "") if isinstance(cell, str) else cell for cell in cells)
         self._rows.append([(printable(text), style) for text, style in styled])
 

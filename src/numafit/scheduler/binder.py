@@ -26,7 +26,7 @@ class Binding(Struct, frozen=True):
     node: str
     annotations: dict[str, str]
     in_order: bool = False  # one at a time on its node, because the kubelet's choice depends on the order
-    claims: tuple[str, ...] = ()  # to be provisioned first
+    pvcs: tuple[str, ...] = ()  # to be provisioned first
     warnings: tuple[str, ...] = ()
 
 
@@ -80,7 +80,7 @@ class Binder:
     async def _carry_out(self, binding: Binding) -> Outcome:
         cause = ""
         try:
-            if binding.claims:
+            if binding.pvcs:
                 await self._provision(binding)
             if binding.in_order:
                 async with self._lines.setdefault(binding.node, asyncio.Lock()), self._slots:
@@ -98,7 +98,7 @@ class Binder:
     async def _provision(self, binding: Binding) -> None:
         self._provisioning.add(binding.pod.uid)
         try:
-            await provision(self._client, binding.pod.namespace, binding.claims, binding.node)
+            await provision(self._client, binding.pod.namespace, binding.pvcs, binding.node)
         finally:
             self._provisioning.discard(binding.pod.uid)
 

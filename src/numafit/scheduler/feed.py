@@ -7,8 +7,7 @@ from functools import partial
 
 from msgspec import structs
 
-from numafit.cycle.cache.cluster import Cluster
-from numafit.cycle.cache.cluster import Object as Model
+from numafit.cycle.cache.cluster import Cluster, ModelObject
 from numafit.formats.core.pod import read_pod
 from numafit.formats.kinds import read_object
 from numafit.kube import resources
@@ -27,14 +26,14 @@ log = logging.getLogger(__name__)
 
 _WATCH_PERIOD = 20  # seconds; a silent watch stalls scheduling for about this long
 
-Observer = Callable[[Model | None, Model | None, Object], None]
+Observer = Callable[[ModelObject | None, ModelObject | None, Object], None]
 """Gets an object's old and new state, either of which may be None, and the document that it came from."""
 
 
 class Feed:
     def __init__(self, client: Client, cluster: Cluster, observer: Observer, on_liveness: Callable[[], None]) -> None:
         self._client, self._cluster, self._observer, self._on_liveness = client, cluster, observer, on_liveness
-        self._objects: dict[str, Model] = {}  # by UID: a deletion may come with no more than that
+        self._objects: dict[str, ModelObject] = {}  # by UID: a deletion may come with no more than that
         self.unreadable: dict[str, str] = {}  # the complaint, by UID
         self.heartbeats = Heartbeats(self._judge_agent)
         self.watches = {resource: self._watch([resource], optional=False) for resource in BUILT_IN}
@@ -81,7 +80,7 @@ class Feed:
         self.unreadable.pop(document["metadata"]["uid"], None)
         self._set(document["metadata"]["uid"], None, document)
 
-    def _set(self, uid: str, new: Model | None, document: Object) -> None:
+    def _set(self, uid: str, new: ModelObject | None, document: Object) -> None:
         old = self._objects.pop(uid, None)
         if new is not None:
             self._objects[uid] = new

@@ -10,7 +10,7 @@ from numafit.kube.resources import COSCHEDULING_GROUPS, VOLCANO_GROUPS, VOLCANO_
 from numafit.model.batch import GroupApi, PodGroup, Queue
 from numafit.model.pod import Pod
 from numafit.scheduler.phases import Status, coscheduling_status, volcano_status
-from numafit.scheduler.write_queue import Outbox
+from numafit.scheduler.write_queue import WriteQueue
 
 VOLCANO = "volcano"
 _DEFAULT_QUEUES = {"root": False, "default": True}  # whether each is reclaimable
@@ -26,8 +26,8 @@ class _Group(NamedTuple):
 class Groups:
     """Changes only mark a group, and `flush` writes: a gang of a thousand pods costs a few writes."""
 
-    def __init__(self, client: Client, names: Collection[str], outbox: Outbox) -> None:
-        self._client, self._names, self._outbox = client, names, outbox
+    def __init__(self, client: Client, names: Collection[str], writes: WriteQueue) -> None:
+        self._client, self._names, self._writes = client, names, writes
         self._groups: dict[tuple[GroupApi, str], _Group] = {}
         self._members: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
         self._queues: dict[str, Queue] = {}
@@ -70,12 +70,12 @@ class Groups:
     def flush(self, queues_served: bool) -> None:
         if queues_served and not self._queues_requested:
             for name in _DEFAULT_QUEUES.keys() - self._queues.keys():
-                self._outbox.put(("queue", name), partial(self._create_queue, name))
+                self._writes.put(("queue", name), partial(self._create_queue, name))
         self._queues_requested = queues_served
         for key in self._stale:
             for api in GroupApi:
                 if (api, key) in self._groups:
-                    self._outbox.put((api, key), partial(self._update, api, key, queues_served))
+                    self._writes.put((api, key), partial(self._update, api, key, queues_served))
         self._stale.clear()
 
     async def _create_queue(self, name: str) -> None:

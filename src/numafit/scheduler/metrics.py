@@ -16,7 +16,7 @@ from numafit.engine.nodes.state import NodeState
 from numafit.model.refusal import Reason
 from numafit.model.resources import MEMORY
 from numafit.scheduler.feed import Feed
-from numafit.scheduler.write_queue import Outbox
+from numafit.scheduler.write_queue import WriteQueue
 
 MOST_CELL_SERIES = 4000  # a fleet with more cells gets the totals only
 _NODES_PER_TURN = 200
@@ -24,7 +24,7 @@ _LATENCY_BUCKETS = (0.005, 0.02, 0.1, 0.5, 2, 10, 60, 300, 1800)
 _LEAST_USEFUL_MEMORY = 1 << 30
 
 
-class _Cell(NamedTuple):
+class _CellSample(NamedTuple):
     id: int
     cpus: int
     memory: int | None
@@ -32,8 +32,10 @@ class _Cell(NamedTuple):
 
 
 class Metrics(Collector):
-    def __init__(self, cluster: Cluster, feed: Feed, outboxes: Sequence[Outbox], leading: Callable[[], bool]) -> None:
-        self._cluster, self._feed, self._outboxes, self._leading = cluster, feed, outboxes, leading
+    def __init__(
+        self, cluster: Cluster, feed: Feed, write_queues: Sequence[WriteQueue], leading: Callable[[], bool]
+    ) -> None:
+        self._cluster, self._feed, self._write_queues, self._leading = cluster, feed, write_queues, leading
         self._gathered: list[Metric] = []
         self.attempts = dict.fromkeys(("scheduled", "unschedulable", "error"), 0)
         self.removals = dict.fromkeys(("preempted", "evicted"), 0)
@@ -60,28 +62,28 @@ class Metrics(Collector):
     def _activity(self) -> Iterable[Metric]:
         cluster, feed = self._cluster, self._feed
         pending = Counter(dict.fromkeys(map(str, Reason), 0))
-        pending.update(str(wait.reason) for wait in cluster.backlog.waiting.values())
-        pending["queued"] = len(cluster.backlog.pods) - len(cluster.backlog.waiting)
+        pending.update(str(wait.reason) for wait in cluster.queue.unschedulable.values())
+        pending["queued"] = len(cluster.queue.pods) - len(cluster.queue.unschedulable)
         broken = sum(not watch.connected for watch in feed.watches.values())
         yield _by(CounterMetricFamily, "schedule_attempts", "Attempts to place a pod.", "result", self.attempts)
         yield _by(CounterMetricFamily, "removed_pods", "Pods that the scheduler removed.", "cause", self.removals)
         yield _by(GaugeMetricFamily, "pending_pods", "Pods with no node, by commonest refusal.", "reason", pending)
         for name, text, value in (
             ("mispredictions", "Pods that the kubelet placed otherwise.", cluster.ledger.mispredictions),
-            ("dropped_writes", "Events and status writes given up.", sum(each.dropped for each in self._outboxes)),
+            ("dropped_writes", "Events and status writes given up.", sum(each.dropped for each in self._write_queues)),
         ):
             yield CounterMetricFamily(f"numafit_{name}", text, value)
         for name, text, value in (
             ("leader", "1 in the replica that schedules.", self._leading()),
-            ("bindings_in_flight", "Reservations whose Binding has not been seen yet.", len(cluster.reserved)),
-            ("queued_writes", "Events and status writes not sent yet.", sum(map(len, self._outboxes))),
+            ("bindings_in_flight", "Reservations whose Binding has not been seen yet.", len(cluster.assumed)),
+            ("queued_writes", "Events and status writes not sent yet.", sum(map(len, self._write_queues))),
             ("broken_watches", "Kinds whose changes may be going unseen.", broken),
             ("unreadable_objects", "Objects that could not be read; the log names them.", len(feed.unreadable)),
         ):
             yield GaugeMetricFamily(f"numafit_{name}", text, value)
 
     async def _capacity(self) -> Iterable[Metric]:
-        cells: list[tuple[str, _Cell]] = []
+        cells: list[tuple[str, _CellSample]] = []
         modes, agents_down = Counter(dict.fromkeys(("pin", "predict", "unreported"), 0)), 0
         for number, entry in enumerate(list(self._cluster.ledger.entries.values())):
             if number % _NODES_PER_TURN == 0:
@@ -123,12 +125,14 @@ def _by(
 
 
 @lru_cache(maxsize=1024)
-def _cells(state: NodeState) -> list[_Cell]:
+def _cells(state: NodeState) -> list[_CellSample]:
     machine, cells = state.machine, []
     devices = {resource: state.free_devices(resource)[0] for resource in machine.devices}
     for position, free in enumerate(state.free_memory(MEMORY)):
-        cpus = (state.unclaimed & machine.cpus[position]).bit_count()
+        cpus = (state.unassigned & machine.cpus[position]).bit_count()
         no_room = not cpus or free < _LEAST_USEFUL_MEMORY
         stranded = {resource: local[position] * no_room for resource, local in devices.items()}
-        cells.append(_Cell(machine.ids[position], cpus, max(0, free) if free < UNKNOWN_MEMORY / 2 else None, stranded))
+        cells.append(
+            _CellSample(machine.ids[position], cpus, max(0, free) if free < UNKNOWN_MEMORY / 2 else None, stranded)
+        )
     return cells

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from numafit.kube.client import STRATEGIC_PATCH, ApiError, Client, Object, timestamp
 from numafit.kube.resources import EVENTS, PODS
 from numafit.model.pod import Pod
-from numafit.scheduler.write_queue import Outbox
+from numafit.scheduler.write_queue import WriteQueue
 
 _LONGEST_NOTE = 1024  # bytes
 _LONGEST_PREFIX = 236  # of an Event's name, which has 253 characters at most
@@ -27,17 +27,17 @@ class Reporter:
         self, client: Client, identity: str, binding: Callable[[], bool], still_waiting: Callable[[str], Pod | None]
     ) -> None:
         self._client, self._identity, self._still_waiting = client, identity, still_waiting
-        self.urgent = Outbox()
-        self._routine = Outbox(gives_way=binding)
+        self.urgent = WriteQueue()
+        self._routine = WriteQueue(gives_way=binding)
         # The numbers in a refusal move with every pod that comes or goes, and that must not flood the API server.
-        self._rewording = Outbox(gives_way=lambda: True)
-        self.outboxes = (self.urgent, self._routine, self._rewording)
+        self._rewording = WriteQueue(gives_way=lambda: True)
+        self.write_queues = (self.urgent, self._routine, self._rewording)
         self._verdicts: dict[str, _Verdict] = {}  # not written yet
 
     async def drain(self) -> None:
         self._rewording.abandon()  # the next leader tries every pod anyway
-        for outbox in self.outboxes:
-            await outbox.drain()
+        for writes in self.write_queues:
+            await writes.drain()
 
     def stand_down(self) -> None:
         """What has happened is still reported, but nobody is removed and no verdict is written any more."""
@@ -59,10 +59,10 @@ class Reporter:
             return
         self._verdicts[pod.uid] = _Verdict(reason, message, nominated_node)
         if nominated_node != pod.nominated_node:
-            outbox = self.urgent
+            writes = self.urgent
         else:
-            outbox = self._rewording if pod.waiting_message else self._routine
-        outbox.put(("PodScheduled", pod.uid), partial(self._write_verdict, pod.uid))
+            writes = self._rewording if pod.waiting_message else self._routine
+        writes.put(("PodScheduled", pod.uid), partial(self._write_verdict, pod.uid))
 
     def preempt(self, victim: Pod, preemptor: Pod, node: str) -> None:
         message = f"{preemptor.scheduler}: preempting to accommodate a higher priority pod"

@@ -7,8 +7,7 @@ from collections.abc import Callable, Collection
 
 from msgspec import structs
 
-from numafit.cycle.cache.cluster import Cluster
-from numafit.cycle.cache.cluster import Object as Model
+from numafit.cycle.cache.cluster import Cluster, ModelObject
 from numafit.cycle.cycle import Cycle
 from numafit.cycle.decisions import Bind, Decision, Evict, Preempt, Wait
 from numafit.engine.plugins.config import Config
@@ -52,7 +51,7 @@ class Scheduler:
         self.binder = Binder(client, self.holds_office, self._binding_done)
         self.fence = Fence(client, self._may_bind)
         self.reporter = Reporter(client, identity, lambda: self.binder.backlog > 0, self._still_waiting)
-        self.metrics = Metrics(self.cluster, self.feed, self.reporter.outboxes, self.leading)
+        self.metrics = Metrics(self.cluster, self.feed, self.reporter.write_queues, self.leading)
         self._groups = Groups(client, names, self.reporter.urgent)
 
     def leading(self) -> bool:
@@ -64,14 +63,14 @@ class Scheduler:
         return self._in_office and self._has_lease()
 
     def bind(self, decision: Bind) -> asyncio.Task[Outcome]:
-        """The ledger must hold the placement, and `cluster.reserved` the pod. A failure frees both."""
+        """The ledger must hold the placement, and `cluster.assumed` the pod. A failure frees both."""
         pod, node, placement = decision.pod, decision.node, decision.placement
         report = self.cluster.ledger.entries[node].report
         annotations = binding_annotations(pod, node, placement, report, self._own_plugins.get(pod.uid, {}))
         # On a pin node too, the kubelet hands out devices and managed memory in the order of arrival.
         in_order = placement.mode is Mode.PREDICT or any(each.blocks or each.devices for each in placement.containers)
         self._sent.add(pod.uid)
-        return self.binder.submit(Binding(pod, node, annotations, in_order, decision.claims, placement.warnings))
+        return self.binder.submit(Binding(pod, node, annotations, in_order, decision.pvcs, placement.warnings))
 
     async def schedule(self) -> None:
         """One term as the leader, until cancelled. Bindings that are under way go on until `stand_down`."""
@@ -83,7 +82,7 @@ class Scheduler:
             if self.leading() and self.binder.backlog <= _PLAN_AHEAD - _STEP:
                 for decision in self._step(cycle):
                     self._carry_out(decision)
-                if self.cluster.backlog.has_work:
+                if self.cluster.queue.has_work:
                     await asyncio.sleep(0)
                     continue
             await self._wake.wait()
@@ -104,12 +103,12 @@ class Scheduler:
         self._in_office = False
         self.binder.abandon()
         self.reporter.stand_down()
-        self.fence.doubt(self.cluster.pods[uid] for uid in self._sent & self.cluster.reserved)
+        self.fence.doubt(self.cluster.pods[uid] for uid in self._sent & self.cluster.assumed)
         self._sent.clear()
         self._free_unsent()
-        for uid in list(self.cluster.ledger.claimed):
-            self.cluster.ledger.drop_claim(uid)
-        self.cluster.doomed.clear()
+        for uid in list(self.cluster.ledger.nominated_to):
+            self.cluster.ledger.drop_nomination(uid)
+        self.cluster.evicting.clear()
 
     def _may_bind(self, document: Object) -> bool:
         return document["spec"].get("schedulerName") in self._names or has_marker(document)
@@ -119,7 +118,7 @@ class Scheduler:
             return cycle.step(time.time(), _STEP)
         except Exception:
             # A pod that trips a bug is set aside. A failure that no pod explains ends the process.
-            pod = self.cluster.pods.get(self.cluster.backlog.peek() or "")
+            pod = self.cluster.pods.get(self.cluster.queue.peek() or "")
             if pod is None or pod.problem:
                 raise
             log.exception("cannot schedule a pod", extra={"pod": pod.key})
@@ -128,7 +127,7 @@ class Scheduler:
             return []
 
     def _free_unsent(self) -> None:
-        for uid in self.cluster.reserved - self._sent:
+        for uid in self.cluster.assumed - self._sent:
             self.cluster.forget(uid)
 
     def _carry_out(self, decision: Decision) -> None:
@@ -143,7 +142,7 @@ class Scheduler:
                     log.info("preempting", extra={"pod": victim.key, "preemptor": pod.key})
                     self.reporter.preempt(victim, pod, victim.node or node)
                 self.metrics.removals["preempted"] += len(victims)
-                if wait := self.cluster.backlog.waiting.get(pod.uid):
+                if wait := self.cluster.queue.unschedulable.get(pod.uid):
                     self._report(wait)
             case Evict(pod, message):
                 log.warning("evicting", extra={"pod": pod.key, "cause": message})
@@ -151,7 +150,7 @@ class Scheduler:
                 self.metrics.removals["evicted"] += 1
 
     def _report(self, wait: Wait) -> None:
-        kept = self.cluster.ledger.claimed.get(wait.pod.uid) if wait.reason is Reason.PREEMPTING else None
+        kept = self.cluster.ledger.nominated_to.get(wait.pod.uid) if wait.reason is Reason.PREEMPTING else None
         self.reporter.waiting(wait.pod, wait.message, kept.name if kept else "")
 
     def _binding_done(self, binding: Binding, outcome: Outcome, cause: str) -> None:
@@ -170,13 +169,13 @@ class Scheduler:
             self.cluster.forget(pod.uid)
             if now := self._still_waiting(pod.uid):
                 self.reporter.waiting(now, f"could not be bound to {binding.node}: {cause}", reason="SchedulerError")
-        if outcome is Outcome.FAILED or self.cluster.backlog.has_work:
+        if outcome is Outcome.FAILED or self.cluster.queue.has_work:
             self._wake.set()
 
     def _still_waiting(self, uid: str) -> Pod | None:
-        return self.cluster.pods[uid] if uid in self.cluster.backlog.pods and self.holds_office() else None
+        return self.cluster.pods[uid] if uid in self.cluster.queue.pods and self.holds_office() else None
 
-    def _observe(self, old: Model | None, new: Model | None, document: Object) -> None:
+    def _observe(self, old: ModelObject | None, new: ModelObject | None, document: Object) -> None:
         match new or old:
             case Pod() as pod:
                 self._observe_pod(pod, document, present=new is not None)

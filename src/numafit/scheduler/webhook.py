@@ -16,13 +16,13 @@ from numafit.scheduler.marker import has_marker, with_marker
 _DEFAULT_SCHEDULER = "default-scheduler"
 
 
-class _Request(msgspec.Struct):
+class _AdmissionRequest(msgspec.Struct):
     uid: str
     object: Object
 
 
 class _Review(msgspec.Struct):
-    request: _Request
+    request: _AdmissionRequest
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ _TRIES = 6  # of a write that the server answers with an error; an outage is wai
 _TRICKLE = 0.05  # seconds between writes while giving way
 
 
-class Outbox:
+class WriteQueue:
     """While `gives_way()` is true, writes only trickle out, unless the queue is filling up."""
 
     def __init__(self, gives_way: Callable[[], bool] = bool) -> None:

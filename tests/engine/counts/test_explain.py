@@ -48,11 +48,11 @@ def counted(*used, pods=None):
 class Scheduler:
     def __init__(self, report, *residents):
         self.kubelet = Kubelet(report.topology, report.kubelet)
-        self.report, self.residents, self.found = report, {each.uid: (each, at) for each, at in residents}, None
+        self.report, self.pods, self.found = report, {each.uid: (each, at) for each, at in residents}, None
         self.settle()
 
     def settle(self):
-        self.found = explain_counts(self.kubelet, self.report, list(self.residents.values()), self.found)
+        self.found = explain_counts(self.kubelet, self.report, list(self.pods.values()), self.found)
         sets = [placement.exclusive_cpus for placement in self.placements]
         assert sum(sets) == union(sets)
 
@@ -69,11 +69,11 @@ class Scheduler:
         self.settle()
 
     def see(self, each, placement=None):
-        self.residents[each.uid] = each, self.residents.get(each.uid, (None, placement))[1]
+        self.pods[each.uid] = each, self.pods.get(each.uid, (None, placement))[1]
         self.settle()
 
     def lose(self, uid):
-        del self.residents[uid]
+        del self.pods[uid]
         self.settle()
 
     def place(self, each):
@@ -227,7 +227,7 @@ class Cluster:
             self.scheduler.hear(self.reports.popleft())
 
     def asked(self):
-        pods = [each for each, _ in self.scheduler.residents.values() if each.uid in self.running]
+        pods = [each for each, _ in self.scheduler.pods.values() if each.uid in self.running]
         pods += self.arriving
         return Counter({each.uid: each.request.containers[0].cpu // 1000 for each in pods})
 

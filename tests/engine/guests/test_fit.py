@@ -9,7 +9,16 @@ from hypothesis import strategies as st
 from numafit.engine.guests.affinity import Affinities
 from numafit.engine.guests.claim import TOO_LONG
 from numafit.engine.guests.fit import fit_guest
-from numafit.engine.guests.values import Affinity, CpuPolicy, DeviceRequest, Guest, GuestCell, Host, HostCell, Pool
+from numafit.engine.guests.values import (
+    CpuPolicy,
+    DeviceAffinity,
+    DeviceRequest,
+    Guest,
+    GuestCell,
+    Host,
+    HostCell,
+    Pool,
+)
 from numafit.model.cpuset import ids_of, mask_of
 from numafit.model.refusal import Reason, Refusal
 
@@ -30,7 +39,7 @@ def guest(cpus=(4,) * 8, networks=()):
     return Guest(cells, tuple(range(len(cpus))), frozenset(map(str, networks)))
 
 
-def wants(count, pools=range(16), affinity=Affinity.REQUIRED):
+def wants(count, pools=range(16), affinity=DeviceAffinity.REQUIRED):
     return DeviceRequest(count, tuple(pools), affinity=affinity)
 
 
@@ -56,7 +65,7 @@ CASES = {
     "a cell on every socket": (
         host(pools=ONE_EACH),
         guest(),
-        [wants(16, affinity=Affinity.SOCKET)],
+        [wants(16, affinity=DeviceAffinity.SOCKET)],
         tuple(range(0, 16, 2)),
     ),
     "networks on the cells tried last": (host(networks=LAST), guest(networks=LAST), [], LAST),
@@ -95,7 +104,7 @@ REQUESTS = st.builds(
     count=st.integers(1, 3),
     matching=POOL_IDS.map(lambda absent: tuple(sorted(set(range(6)) - absent))),
     withheld=st.frozensets(st.integers(0, 5), max_size=1),
-    affinity=st.sampled_from(Affinity),
+    affinity=st.sampled_from(DeviceAffinity),
     providers=st.just(()) | st.lists(st.sampled_from("012345"), max_size=3).map(tuple),
 )
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from numafit.engine.plugins.fragmentation.slots import Potential, TabulatedPotential
+from numafit.engine.plugins.fragmentation.slots import SlotValue, TabulatedSlotValue
 from numafit.model.errors import InputError
 from tests.support.manifests import STATIC, machine, node, plan, planner_with, pod, schedule
 
@@ -114,8 +114,8 @@ def test_the_table_is_exact_on_its_grid():
     needs = np.array([[4000, 8000, 30000], [8 * GI, 32 * GI, 64 * GI], [1, 2, 0]], np.float64)
     weights, beside = np.array([500.0, 300, 700]), np.array([[0, 0, 4000], [0, 0, 8 * GI], [0, 0, 0]], np.float64)
     rooms = np.random.default_rng(0).integers(1, [[65], [65], [5]], (3, 500)) * np.array([[1000.0], [4 * GI], [1]])
-    exact = Potential(needs, weights, beside).loss(rooms, needs[:, :1])
-    table = TabulatedPotential(needs, weights, beside, np.array([64000.0, 256 * GI, 4]))
+    exact = SlotValue(needs, weights, beside).loss(rooms, needs[:, :1])
+    table = TabulatedSlotValue(needs, weights, beside, np.array([64000.0, 256 * GI, 4]))
     assert len(set(exact)) > 3 and np.array_equal(table.loss(rooms, needs[:, :1]), exact)
 
 

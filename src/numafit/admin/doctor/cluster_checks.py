@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from numafit.admin.doctor.evidence import Evidence
-from numafit.admin.doctor.findings import Finding, Level, not_ready, worst_first
+from numafit.admin.doctor.findings import Finding, Severity, not_ready, worst_first
 from numafit.model.placement import Mode
 from numafit.render.text import counted, some_of
 
@@ -22,57 +22,61 @@ def check_cluster(evidence: Evidence) -> tuple[Finding, ...]:
 def _scheduler(evidence: Evidence) -> Iterator[Finding]:
     replicas = [pod for pod in evidence.own_pods if pod.component == "scheduler"]
     ready = sum(not pod.trouble for pod in replicas)
-    yield from (not_ready(Level.WARNING, pod) for pod in replicas if pod.trouble)
+    yield from (not_ready(Severity.WARNING, pod) for pod in replicas if pod.trouble)
     if evidence.leases is None:
         return
     name, held = min(evidence.scheduler_names), [lease for lease in evidence.leases if lease.holder]
     if len(held) > 1:
         text = f"{len(held)} schedulers lead at once, in {some_of([lease.namespace for lease in held])}"
-        yield Finding(Level.PROBLEM, "scheduler", f"{text}, and may give a CPU twice", "uninstall all but one")
+        yield Finding(Severity.PROBLEM, "scheduler", f"{text}, and may give a CPU twice", "uninstall all but one")
     elif held:
-        yield Finding(Level.OK, "scheduler", f"{held[0].holder} holds the Lease {held[0].namespace}/{name}")
+        yield Finding(Severity.OK, "scheduler", f"{held[0].holder} holds the Lease {held[0].namespace}/{name}")
     elif ready and evidence.leases:
         remedy = "a takeover lasts one lease duration; if this lasts longer, read the scheduler's log"
-        yield Finding(Level.WARNING, "scheduler", f"a scheduler is ready, but does not hold the Lease {name}", remedy)
+        yield Finding(
+            Severity.WARNING, "scheduler", f"a scheduler is ready, but does not hold the Lease {name}", remedy
+        )
     else:
         start = "read the scheduler's log" if replicas else "install the chart, or run `numafit scheduler`"
         remedy = f"{start}. Pass --scheduler-name if it has another name. One run with --no-leader-elect is not seen"
-        yield Finding(Level.PROBLEM, "scheduler", f"no scheduler holds a Lease named {name}", remedy)
+        yield Finding(Severity.PROBLEM, "scheduler", f"no scheduler holds a Lease named {name}", remedy)
     if len(replicas) == 1:
-        yield Finding(Level.NOTE, "standby", "the scheduler has no standby", "set the chart's scheduler.replicas to 2")
+        yield Finding(
+            Severity.NOTE, "standby", "the scheduler has no standby", "set the chart's scheduler.replicas to 2"
+        )
 
 
 def _reports(evidence: Evidence) -> Iterator[Finding]:
     nodes = [entry for entry in evidence.entries if entry.node]
     reporting = sum(entry.report is not None for entry in nodes)
     if evidence.has_crd is False:
-        level = Level.WARNING if reporting else Level.PROBLEM
+        level = Severity.WARNING if reporting else Severity.PROBLEM
         text = "the NodeTopology CRD is not installed, so no agent can report"
         yield Finding(level, "reports", text, "install the chart, or apply the file in its crds folder")
     elif reporting:
-        yield Finding(Level.OK, "reports", f"{reporting} of {counted(len(nodes), 'node')} report a topology")
+        yield Finding(Severity.OK, "reports", f"{reporting} of {counted(len(nodes), 'node')} report a topology")
     elif evidence.has_crd:
         text = "no node reports a topology, so no pod can be aligned"
-        yield Finding(Level.PROBLEM, "reports", text, "run the agent on the nodes: the chart's agent.enabled")
+        yield Finding(Severity.PROBLEM, "reports", text, "run the agent on the nodes: the chart's agent.enabled")
     if orphans := sorted(entry.name for entry in evidence.entries if entry.report and not entry.node):
         text = f"there are reports, but no Nodes, named {some_of(orphans)}"
-        yield Finding(Level.WARNING, "orphans", text, "give each report its Node's name, or delete it")
+        yield Finding(Severity.WARNING, "orphans", text, "give each report its Node's name, or delete it")
 
 
 def _versions(evidence: Evidence) -> Iterator[Finding]:
     versions = Counter(entry.report.agent.version for entry in evidence.entries if entry.report and entry.report.agent)
     if len(versions) > 1:
         spread = some_of([f"{version} on {counted(count, 'node')}" for version, count in sorted(versions.items())])
-        yield Finding(Level.WARNING, "versions", f"the agents' versions differ: {spread}", "finish their rollout")
+        yield Finding(Severity.WARNING, "versions", f"the agents' versions differ: {spread}", "finish their rollout")
 
 
 def _admission(evidence: Evidence) -> Iterator[Finding]:
     if evidence.admission_policies is None:
         return
     if risks := [risk for name, risk in _POLICIES.items() if name not in evidence.admission_policies]:
-        yield Finding(Level.WARNING, "admission", ", and ".join(risks), "set the chart's admissionPolicies.enabled")
+        yield Finding(Severity.WARNING, "admission", ", and ".join(risks), "set the chart's admissionPolicies.enabled")
     else:
-        yield Finding(Level.OK, "admission", "admission policies guard the placements and the reports")
+        yield Finding(Severity.OK, "admission", "admission policies guard the placements and the reports")
 
 
 def _bypassed(evidence: Evidence) -> Iterator[Finding]:
@@ -87,15 +91,15 @@ def _bypassed(evidence: Evidence) -> Iterator[Finding]:
         text = f"{counted(len(unpinned), 'pod')} asked for alignment, but did not pass through numafit"
         route = f"set `schedulerName: {evidence.scheduler_names[0]}` or the chart's webhook.enabled, then recreate them"
         remedy = "recreate them; the webhook misses pods made while it is away" if evidence.has_webhook else route
-        yield Finding(Level.WARNING, "bypassed", f"{text}: {some_of(unpinned)}", remedy)
+        yield Finding(Severity.WARNING, "bypassed", f"{text}: {some_of(unpinned)}", remedy)
 
 
 def _waiting(evidence: Evidence) -> Iterator[Finding]:
     ours = (pod for pod in evidence.pods if pod.scheduler in evidence.scheduler_names)
     if waiting := sorted(pod.key for pod in ours if not (pod.node or pod.ended or pod.terminating)):
         text = f"{counted(len(waiting), 'pod')} waiting: {some_of(waiting)}"
-        yield Finding(Level.NOTE, "waiting", text, f"run `numafit explain {waiting[0]}`")
+        yield Finding(Severity.NOTE, "waiting", text, f"run `numafit explain {waiting[0]}`")
 
 
 def _unread(evidence: Evidence) -> Iterator[Finding]:
-    yield from (Finding(Level.WARNING, "unread", text) for text in evidence.unread)
+    yield from (Finding(Severity.WARNING, "unread", text) for text in evidence.unread)

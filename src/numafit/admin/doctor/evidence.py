@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.nodes.node_info import NodeInfo
 from numafit.model.pod import Pod
 
 
@@ -27,7 +27,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     """None stands for what the user may not read."""
 
     scheduler_names: tuple[str, ...]
-    entries: tuple[NodeEntry, ...]
+    entries: tuple[NodeInfo, ...]
     pods: tuple[Pod, ...]
     own_pods: tuple[OwnPod, ...]
     has_crd: bool | None

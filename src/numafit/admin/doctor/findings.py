@@ -9,7 +9,7 @@ from numafit.admin.doctor.evidence import OwnPod
 from numafit.model.placement import Mode
 
 
-class Level(StrEnum):
+class Severity(StrEnum):
     PROBLEM = "problem"  # pods cannot get what they ask for
     WARNING = "warning"  # it works, with weaker promises
     NOTE = "note"
@@ -17,7 +17,7 @@ class Level(StrEnum):
 
 
 class Finding(Struct, frozen=True):
-    level: Level
+    level: Severity
     check: str  # a stable name, for scripts
     text: str
     remedy: str = ""  # empty if the text has it, or nothing is to be done
@@ -35,16 +35,16 @@ class Diagnosis(Struct, frozen=True):
     cluster: tuple[Finding, ...]
     nodes: tuple[NodeDiagnosis, ...]
 
-    def count(self, level: Level) -> int:
+    def count(self, level: Severity) -> int:
         findings = (*self.cluster, *(finding for node in self.nodes for finding in node.findings))
         return sum(finding.level is level for finding in findings)
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    return tuple(sorted(findings, key=lambda finding: list(Level).index(finding.level)))
+    return tuple(sorted(findings, key=lambda finding: list(Severity).index(finding.level)))
 
 
-def not_ready(level: Level, pod: OwnPod) -> Finding:
+def not_ready(level: Severity, pod: OwnPod) -> Finding:
     where = f"-n {pod.namespace} {pod.name}"
     text = f"the {pod.component}'s pod is not ready: {pod.trouble}"
     return Finding(level, f"{pod.component}-pod", text, f"read `kubectl describe pod {where}` and its log")

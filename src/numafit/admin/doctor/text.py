@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 
 from rich.console import Group, RenderableType
 
-from numafit.admin.doctor.findings import Diagnosis, Finding, Level, worst_first
+from numafit.admin.doctor.findings import Diagnosis, Finding, Severity, worst_first
 from numafit.render.fleet import NO_REPORT
 from numafit.render.text import Columns, Prose, counted, some_of, spaced
 
-_STYLES = {Level.PROBLEM: "red", Level.WARNING: "yellow", Level.NOTE: "", Level.OK: "green"}
-_LABEL = 2 + max(map(len, Level))
+_STYLES = {Severity.PROBLEM: "red", Severity.WARNING: "yellow", Severity.NOTE: "", Severity.OK: "green"}
+_LABEL = 2 + max(map(len, Severity))
 
 
 def draw_diagnosis(diagnosis: Diagnosis) -> RenderableType:
@@ -18,14 +18,14 @@ def draw_diagnosis(diagnosis: Diagnosis) -> RenderableType:
     table = Columns(("NODE", "MODE", "REPORT", "ENFORCEMENT", "STATE"))
     nodes_with: dict[Finding, list[str]] = defaultdict(list)
     for node in diagnosis.nodes:
-        worst = next((each.level for each in node.findings if each.level is not Level.NOTE), Level.OK)
+        worst = next((each.level for each in node.findings if each.level is not Severity.NOTE), Severity.OK)
         table.add(
             node.name, node.mode or NO_REPORT, node.report or "-", node.enforcement or "-", (worst, _STYLES[worst])
         )
         for finding in node.findings:
             nodes_with[finding].append(node.name)
     by_node = [(f"{some_of(nodes_with[each])}: ", each) for each in worst_first(nodes_with)]
-    totals = ", ".join(counted(diagnosis.count(level), level) for level in (Level.PROBLEM, Level.WARNING))
+    totals = ", ".join(counted(diagnosis.count(level), level) for level in (Severity.PROBLEM, Severity.WARNING))
     return spaced(
         [
             Group(*_lines(("", each) for each in diagnosis.cluster)),

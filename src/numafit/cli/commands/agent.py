@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from numafit.cli import node_options as on_node
-from numafit.cli.options import Context, Kubeconfig, Level, Listen, LogLevel
+from numafit.cli.options import Context, Kubeconfig, Listen, LogLevel, Verbosity
 
 
 def command(
@@ -40,7 +40,7 @@ def command(
     nri_socket: on_node.NriSocket = on_node.NRI_SOCKET,
     state_dir: on_node.StateDir = on_node.STATE_DIR,
     listen: Listen = None,
-    log_level: LogLevel = Level.INFO,
+    log_level: LogLevel = Verbosity.INFO,
 ) -> None:
     """Report this node's topology and who holds what, and enforce placements on it."""
     import asyncio

@@ -18,7 +18,7 @@ def command(
     import asyncio
 
     from numafit.admin.doctor.diagnose import diagnose
-    from numafit.admin.doctor.findings import Level
+    from numafit.admin.doctor.findings import Severity
     from numafit.admin.doctor.survey import survey
     from numafit.admin.doctor.text import draw_diagnosis
 
@@ -27,4 +27,4 @@ def command(
         show(draw_diagnosis(diagnosis))
     else:
         print_data(diagnosis, output)
-    raise typer.Exit(1 if diagnosis.count(Level.PROBLEM) else 0)
+    raise typer.Exit(1 if diagnosis.count(Severity.PROBLEM) else 0)

@@ -5,16 +5,16 @@ from typing import Annotated
 import typer
 
 from numafit.cli.completion import pod_names
-from numafit.cli.inspecting import ConfigFile, FilesOrLive, check_one_source, configuration, live, planned, show
-from numafit.cli.options import Context, Kubeconfig, Namespace
+from numafit.cli.inspecting import ConfigOption, FilesOrLive, check_one_source, configuration, live, planned, show
+from numafit.cli.options import Context, Kubeconfig, NamespaceOption
 from numafit.cli.output import Output, OutputOption, print_data
 
 
 def command(
     name: Annotated[str, typer.Argument(metavar="POD", help="NAME or NAMESPACE/NAME.", autocompletion=pod_names)],
     files: FilesOrLive = None,
-    config: ConfigFile = None,
-    namespace: Namespace = None,
+    config: ConfigOption = None,
+    namespace: NamespaceOption = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     output: OutputOption = Output.TEXT,

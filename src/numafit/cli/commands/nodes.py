@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from numafit.cli.completion import node_names
-from numafit.cli.inspecting import ConfigFile, FilesOrLive, check_one_source, configuration, live, planned, show, warn
+from numafit.cli.inspecting import ConfigOption, FilesOrLive, check_one_source, configuration, live, planned, show, warn
 from numafit.cli.options import Context, IgnoredNamespace, Kubeconfig
 from numafit.cli.output import Output, OutputOption, console, print_data, print_text
 from numafit.model.errors import InputError, shown
@@ -23,7 +23,7 @@ def command(
         str | None, typer.Argument(metavar="[NAME]", help="Draw this node's cores.", autocompletion=node_names)
     ] = None,
     files: FilesOrLive = None,
-    config: ConfigFile = None,
+    config: ConfigOption = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Print again after every change.")] = False,
     kubeconfig: Kubeconfig = None,
     context: Context = None,

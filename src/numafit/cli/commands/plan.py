@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from numafit.cli.inspecting import ConfigFile, Files, filled, planned, show
+from numafit.cli.inspecting import ConfigOption, Files, filled, planned, show
 from numafit.cli.output import OUTPUT, print_data, print_text
 from numafit.model.errors import InputError, shown
 
 
-class Format(StrEnum):
+class PlanFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
     YAML = "yaml"
@@ -23,8 +23,8 @@ def command(
     workload: Annotated[
         str | None, typer.Argument(metavar="[WORKLOAD]", help="For --how-many: NAME or KIND/NAME.")
     ] = None,
-    config: ConfigFile = None,
-    output: Annotated[Format, OUTPUT] = Format.TEXT,
+    config: ConfigOption = None,
+    output: Annotated[PlanFormat, OUTPUT] = PlanFormat.TEXT,
     how_many: Annotated[
         bool, typer.Option("--how-many", help="Say how many more copies of WORKLOAD fit, or of the only one.")
     ] = False,
@@ -38,11 +38,11 @@ def command(
     if namespace:
         raise InputError("-n goes with --how-many: a plan covers every namespace; leave it out")
     cluster, plan = planned(files, config)
-    if output is Format.TEXT:
+    if output is PlanFormat.TEXT:
         from numafit.render.plan_text import draw_plan
 
         show(draw_plan(plan.pods, cluster.ledger))
-    elif output is Format.HTML:
+    elif output is PlanFormat.HTML:
         from numafit.render.page import plan_page
 
         print_text(plan_page(plan.pods, cluster.ledger))
@@ -51,21 +51,21 @@ def command(
     raise typer.Exit(0 if plan.complete else 1)
 
 
-def _count(files: list[str], config: Path | None, name: str | None, namespace: str | None, output: Format) -> bool:
+def _count(files: list[str], config: Path | None, name: str | None, namespace: str | None, output: PlanFormat) -> bool:
     """Says whether the files' own pods fit."""
     from numafit.planner.copies import Workloads
     from numafit.planner.how_many import how_many
     from numafit.render.plan_text import summary
     from numafit.render.text import Prose
 
-    if output is Format.HTML:
+    if output is PlanFormat.HTML:
         raise InputError("--how-many has no page; use -o text, json or yaml")
     workloads = Workloads()
     planner = filled(files, config, workloads.notice)
     workload = workloads.find(name, namespace)
     plan = planner.schedule()
     count = how_many(planner, workload)
-    if output is Format.TEXT:
+    if output is PlanFormat.TEXT:
         show(Prose(summary(plan.pods)))
         show(Prose(count.headline, "bold"))
         if count.message:

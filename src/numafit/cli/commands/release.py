@@ -10,7 +10,7 @@ from numafit.cli.output import Output, OutputOption, print_data
 from numafit.model.errors import InputError
 
 if TYPE_CHECKING:
-    from numafit.agent.release import Outcome
+    from numafit.agent.release import Released
 
 
 def command(
@@ -37,21 +37,21 @@ def command(
     import asyncio
 
     from numafit.agent.options import Paths
-    from numafit.agent.release import Outcome, list_workloads, release_nodes
+    from numafit.agent.release import Released, list_workloads, release_nodes
     from numafit.kube.client import connect
 
-    async def in_cluster() -> Outcome:
+    async def in_cluster() -> Released:
         async with connect(kubeconfig, context) as client:
             outcome = await release_nodes(client, node or [], resume, timeout)
             outcome.workloads = [] if resume else await list_workloads(client, scheduler_name or ["numafit"])
             return outcome
 
-    async def here() -> Outcome:
+    async def here() -> Released:
         from numafit.agent.release_local import release_here
 
         paths = Paths(sysfs, procfs, cgroup_root, kubelet_root, nri_socket, state_dir)
         why = await release_here(paths, resume, timeout)
-        return Outcome(waiting={"this node": why}) if why else Outcome(["this node"])
+        return Released(waiting={"this node": why}) if why else Released(["this node"])
 
     if local and node:
         raise InputError("--local works on the machine that it runs on; leave out --node, or leave out --local")
@@ -63,7 +63,7 @@ def command(
     raise typer.Exit(1 if outcome.waiting else 0)
 
 
-def _print(outcome: "Outcome", verb: str) -> None:
+def _print(outcome: "Released", verb: str) -> None:
     if not (outcome.done or outcome.waiting):
         print("No agent reports on any node. Where one was removed before a release, run `numafit release --local`.")
     for name in outcome.done:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from numafit.cli.options import Context, Kubeconfig, Level, Listen, LogLevel
+from numafit.cli.options import Context, Kubeconfig, Listen, LogLevel, Verbosity
 from numafit.model.errors import InputError, shown
 from numafit.scheduler.settings import Hooks, Settings
 
@@ -53,7 +53,7 @@ def command(
     pod_ips: Annotated[
         str, typer.Option(envvar="POD_IPS", metavar="IP,IP", help="This replica's addresses, for that EndpointSlice.")
     ] = "",
-    log_level: LogLevel = Level.INFO,
+    log_level: LogLevel = Verbosity.INFO,
 ) -> None:
     """Run the live scheduler: bind pods to nodes, with their cores, memory and devices."""
     names = tuple(scheduler_name or ["numafit"])

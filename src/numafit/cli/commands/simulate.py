@@ -22,13 +22,13 @@ class Layout(StrEnum):
     SKEWED = "skewed"
 
 
-class Policy(StrEnum):
+class PolicyChoice(StrEnum):
     SINGLE_NUMA_NODE = "single-numa-node"
     RESTRICTED = "restricted"
     BEST_EFFORT = "best-effort"
 
 
-class Mode(StrEnum):
+class ModeChoice(StrEnum):
     PREDICT = "predict"
     PIN = "pin"
 
@@ -46,8 +46,12 @@ def command(
         list[str] | None, typer.Option(metavar="NAME", help="Run only this built-in configuration. Repeatable.")
     ] = None,
     layout: Annotated[Layout, typer.Option(help="Skewed: a node with up to 4 GPUs has all on one cell.")] = Layout.EVEN,
-    policy: Annotated[Policy, typer.Option(help="Of every kubelet and every pod.")] = Policy.SINGLE_NUMA_NODE,
-    mode: Annotated[Mode, typer.Option(help="Who picks CPUs: the kubelet (predict) or numafit (pin).")] = Mode.PREDICT,
+    policy: Annotated[
+        PolicyChoice, typer.Option(help="Of every kubelet and every pod.")
+    ] = PolicyChoice.SINGLE_NUMA_NODE,
+    mode: Annotated[
+        ModeChoice, typer.Option(help="Who picks CPUs: the kubelet (predict) or numafit (pin).")
+    ] = ModeChoice.PREDICT,
     static_memory: Annotated[bool, typer.Option("--static-memory", help="Run the kubelet's memory manager.")] = False,
     demand: Annotated[
         int | None,
@@ -75,7 +79,7 @@ def command(
     contenders = _contenders(only or [], config or [])
     pods = synthetic_trace() if trace is None else read_trace(read_file(trace), trace)
     sizes = synthetic_nodes() if nodes is None else read_nodes(read_file(nodes), nodes)
-    setup = Setup(request.Policy(policy), layout is Layout.SKEWED, mode is Mode.PIN, static_memory)
+    setup = Setup(request.Policy(policy), layout is Layout.SKEWED, mode is ModeChoice.PIN, static_memory)
     fill = None
     if not has_departures(pods) or (demand, orders, seed) != (None, None, None):
         fill = Fill((demand or _DEMAND) / 100, range(seed or 0, (seed or 0) + (orders or 1)))

@@ -8,7 +8,7 @@ from numafit.cli.options import DEFAULT_SCHEDULER, Context, IgnoredNamespace, Ku
 from numafit.cli.output import OUTPUT, print_data
 
 
-class Format(StrEnum):
+class SnapshotFormat(StrEnum):
     YAML = "yaml"
     JSON = "json"
 
@@ -18,7 +18,7 @@ def command(
     context: Context = None,
     namespace: IgnoredNamespace = None,
     scheduler_name: SchedulerNames = None,
-    output: Annotated[Format, OUTPUT] = Format.YAML,
+    output: Annotated[SnapshotFormat, OUTPUT] = SnapshotFormat.YAML,
 ) -> None:
     """Print the whole live cluster as one file for `plan`, with only the fields that scheduling reads."""
     from numafit.admin.snapshot import snapshot

@@ -16,7 +16,7 @@ _LIVE = (Path("/"), Path("/sys"))
 _SUFFIXES = re.compile(r"(\.(tar|gz|tgz|bz2|tbz2|xz|txz|xml))+$")
 
 
-class Format(StrEnum):
+class TopologyFormat(StrEnum):
     TEXT = "text"
     JSON = "json"
     YAML = "yaml"
@@ -28,7 +28,7 @@ def command(
         Path | None, typer.Option(metavar="DIR_OR_ARCHIVE", help="Read a copy of a machine's sysfs, not this machine.")
     ] = None,
     hwloc: Annotated[str | None, typer.Option(metavar="XML", help="Read lstopo's XML; - is standard input.")] = None,
-    output: Annotated[Format, OUTPUT] = Format.TEXT,
+    output: Annotated[TopologyFormat, OUTPUT] = TopologyFormat.TEXT,
     capture: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also save the topology files as a .tar.gz, for a bug report.")
     ] = None,
@@ -56,9 +56,9 @@ def command(
         sysfs_capture.capture(root, capture)
         print(f"Saved {capture}. Read it with: numafit topology --sysfs {capture}", file=sys.stderr)
     topology = read_hwloc(hwloc) if hwloc else read_machine(root)
-    if output is Format.TEXT:
+    if output is TopologyFormat.TEXT:
         console().print(draw_machine(machine_view(name, topology)))
-    elif output is Format.SVG:
+    elif output is TopologyFormat.SVG:
         print_text(machine_svg(machine_view(name, topology)))
     else:
         print_data(write_nodetopology(name, topology), output)

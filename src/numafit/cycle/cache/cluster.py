@@ -7,8 +7,8 @@ from typing import TypeAlias, TypeVar
 
 from msgspec import structs
 
-from numafit.cycle.gangs.min_member import Quorum
-from numafit.cycle.queue.scheduling_queue import Backlog, Order
+from numafit.cycle.gangs.min_member import MinMember
+from numafit.cycle.queue.scheduling_queue import Order, SchedulingQueue
 from numafit.engine.constraints import ClusterObject
 from numafit.engine.nodes.ledger import Ledger
 from numafit.engine.nodes.published import published
@@ -19,7 +19,7 @@ from numafit.model.pod import Phase, Pod
 from numafit.model.report import NodeReport
 
 T = TypeVar("T")
-Object: TypeAlias = Node | NodeReport | Pod | PodGroup | Queue | PriorityClass | DisruptionBudget | ClusterObject
+ModelObject: TypeAlias = Node | NodeReport | Pod | PodGroup | Queue | PriorityClass | DisruptionBudget | ClusterObject
 
 DEFAULT_QUEUE = "default"
 _BUILT_IN_CLASSES = (
@@ -33,14 +33,14 @@ class Cluster:
         """With no `scheduler_names`, every pending pod is ours to place."""
         self.config = config
         self.ledger = Ledger()
-        self.backlog = Backlog(self._order)
+        self.queue = SchedulingQueue(self._order)
         self.pods: dict[str, Pod] = {}  # by UID, with priority and queue filled in
         self.groups: dict[str, PodGroup] = {}
         self.queues: dict[str, Queue] = {}
         self.budgets: dict[str, DisruptionBudget] = {}
         self.budgets_spent: Counter[str] = Counter()  # evictions that a budget's status does not show yet
-        self.reserved: set[str] = set()  # pods that we placed, whose Binding we have not seen
-        self.doomed: dict[str, float] = {}  # pods that we asked to have evicted, and when
+        self.assumed: set[str] = set()  # pods that we placed, whose Binding we have not seen
+        self.evicting: dict[str, float] = {}  # pods that we asked to have evicted, and when
         self.conflicted: set[str] = set()  # nodes whose report lists a placement that is not enforced
         self.room_changed = False  # since waiting pods were last tried
         self.pods_changed = False  # likewise: pods were added, which only some constraints care about
@@ -50,14 +50,14 @@ class Cluster:
         self._members: dict[str, dict[str, None]] = {}
         self._short: dict[str, bool] = {}
 
-    def apply(self, obj: Object) -> None:
+    def apply(self, obj: ModelObject) -> None:
         """Add an object, or take a newer copy of it."""
         if isinstance(obj, Pod):
             self._apply_pod(obj)
         else:
             self._set(obj, present=True)
 
-    def delete(self, obj: Object) -> None:
+    def delete(self, obj: ModelObject) -> None:
         """For a pod, pass its last state: one that had not ended may run on until its node's report drops it."""
         if not isinstance(obj, Pod):
             self._set(obj, present=False)
@@ -66,23 +66,23 @@ class Cluster:
             del self._given[obj.uid]
             self._leave(known)
         self._vacate(obj.uid, may_run_on=not obj.ended)
-        self.doomed.pop(obj.uid, None)
+        self.evicting.pop(obj.uid, None)
         if obj.node and (obj.ended or (known and known.ended)):
             self.ledger.mark_ended(obj, exists=False)
 
     def end(self, uid: str) -> None:
         """Delete a pod that is known to have stopped."""
-        home = self.ledger.homes.get(uid)
+        home = self.ledger.node_of.get(uid)
         self.delete(
             structs.replace(self.pods[uid], phase=Phase.FAILED, node=home.name if home else self.pods[uid].node)
         )
 
     def forget(self, uid: str) -> None:
         """Its Binding failed for certain: free its reservation, and try it again after a back-off."""
-        if uid in self.reserved:
+        if uid in self.assumed:
             self._vacate(uid)
             if self._is_ours(self.pods[uid]):
-                self.backlog.add_after_failure(uid)
+                self.queue.add_after_failure(uid)
 
     def set_agent_down(self, node: str, down: bool) -> None:
         self.ledger.set_agent_down(node, down)
@@ -94,19 +94,19 @@ class Cluster:
     def members(self, group_key: str) -> list[Pod]:
         return [self.pods[uid] for uid in self._members.get(group_key, ())]
 
-    def standing(self, group_key: str) -> list[Pod]:
+    def counted_members(self, group_key: str) -> list[Pod]:
         """The members that count towards its minimum."""
-        homes = self.ledger.homes
+        node_of = self.ledger.node_of
         return [
             pod
             for pod in self.members(group_key)
-            if pod.phase is Phase.SUCCEEDED or (pod.uid in homes and not self.is_leaving(pod))
+            if pod.phase is Phase.SUCCEEDED or (pod.uid in node_of and not self.is_leaving(pod))
         ]
 
     def is_leaving(self, pod: Pod) -> bool:
-        return pod.terminating or pod.uid in self.doomed
+        return pod.terminating or pod.uid in self.evicting
 
-    def _set(self, obj: Object, *, present: bool) -> None:
+    def _set(self, obj: ModelObject, *, present: bool) -> None:
         changed = True
         if isinstance(obj, Node):
             changed = self.ledger.set_node(obj.name, obj if present else None)
@@ -143,7 +143,7 @@ class Cluster:
             self._join(pod)
         self._short.pop(pod.group_key, None)
 
-        home = self.ledger.homes.get(uid)
+        home = self.ledger.node_of.get(uid)
         if pod.ended:
             self._vacate(uid)
             if pod.node:
@@ -155,36 +155,36 @@ class Cluster:
                 pod.terminating,
             )
             if pod.node:
-                self.reserved.discard(uid)
-                self.backlog.forget(uid)
+                self.assumed.discard(uid)
+                self.queue.forget(uid)
         elif pod.node:
             self._vacate(uid)
             self.ledger.place(pod, pod.node, pod.placement)
             self.pods_changed = True
         elif not self._is_ours(pod):
             self._vacate(uid)
-        elif home or old is None or uid not in self.backlog.pods or _what_it_asks(old) != _what_it_asks(pod):
+        elif home or old is None or uid not in self.queue.pods or _what_it_asks(old) != _what_it_asks(pod):
             if home:
                 self._vacate(uid)
-            self.backlog.add(uid)
+            self.queue.add(uid)
 
     def _stays(self, old: Pod, pod: Pod) -> bool:
         """Whether a placed pod keeps what the ledger has for it."""
-        home = self.ledger.homes[pod.uid]
-        if pod.uid not in self.reserved:
+        home = self.ledger.node_of[pod.uid]
+        if pod.uid not in self.assumed:
             return (old.node, old.placement) == (pod.node, pod.placement)
         if not pod.node:
             return True  # its Binding may yet arrive
-        return pod.node == home.name and pod.placement == published(home, home.residents[pod.uid].placement)
+        return pod.node == home.name and pod.placement == published(home, home.pods[pod.uid].placement)
 
     def _vacate(self, uid: str, *, may_run_on: bool = False) -> None:
-        if uid in self.ledger.homes:
+        if uid in self.ledger.node_of:
             self.ledger.remove(uid, may_run_on=may_run_on)
             self.room_changed = True
-        self.room_changed |= self.ledger.drop_claim(uid) is not None
-        if uid not in self.reserved or uid not in self.pods or self.pods[uid].node:
-            self.backlog.forget(uid)
-        self.reserved.discard(uid)
+        self.room_changed |= self.ledger.drop_nomination(uid) is not None
+        if uid not in self.assumed or uid not in self.pods or self.pods[uid].node:
+            self.queue.forget(uid)
+        self.assumed.discard(uid)
         self._short.clear()
 
     def _join(self, pod: Pod) -> None:
@@ -224,8 +224,8 @@ class Cluster:
         pod = self.pods[uid]
         group = self.groups.get(pod.group_key) if pod.group else None
         if group and group.key not in self._short:
-            standing = self.standing(group.key)
-            self._short[group.key] = bool(standing) and not Quorum(group, standing).met
+            counted_members = self.counted_members(group.key)
+            self._short[group.key] = bool(counted_members) and not MinMember(group, counted_members).met
         created = min(pod.created or math.inf, (group and group.created) or math.inf)
         priority = (pod.priority or 0) * self.config.rules.priority_order
         return not (group and self._short[group.key]), -priority, created

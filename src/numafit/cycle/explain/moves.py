@@ -7,11 +7,11 @@ from msgspec import structs
 
 from numafit.cycle.explain.remedies import Case, Change, Move, Remedy, remedy
 from numafit.cycle.explain.verdicts import closeness
-from numafit.cycle.placement.pod import reseat, take
+from numafit.cycle.placement.pod import assume, assume_again
 from numafit.cycle.preemption.node_victims import fits_once_empty
-from numafit.cycle.preemption.plan import make_room
-from numafit.cycle.preemption.policy import Victims
-from numafit.engine.nodes.node_info import NodeEntry
+from numafit.cycle.preemption.plan import plan_preemption
+from numafit.cycle.preemption.policy import EvictionPolicy
+from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.search.search import Search
 from numafit.model.pod import Phase, Pod
 from numafit.model.refusal import Reason, Refusal
@@ -19,10 +19,10 @@ from numafit.model.refusal import Reason, Refusal
 _NODES_SEARCHED = 64  # the nearest misses, beside one for each member of a gang
 _NO_POD_CAUSES = frozenset((Reason.UNSCHEDULABLE, Reason.TAINT, Reason.NODE_AFFINITY, Reason.VOLUME))
 
-Answers = list[tuple[NodeEntry, Refusal]]
+Answers = list[tuple[NodeInfo, Refusal]]
 
 
-class _Among(Victims):
+class _Among(EvictionPolicy):
     def __init__(self, case: Case, uids: set[str]) -> None:
         super().__init__(case.cluster, case.pod)
         self._uids = uids
@@ -70,24 +70,24 @@ def _making_way(case: Case, answers: Answers, may_go: Callable[[Pod], bool]) -> 
         uids
         for entry, refusal in ranked
         if refusal.reason not in _NO_POD_CAUSES and fits_once_empty(entry, case.pod)
-        if (uids := [uid for uid, resident in entry.residents.items() if may_go(resident.pod)])
+        if (uids := [uid for uid, resident in entry.pods.items() if may_go(resident.pod)])
     )
     rules = _Among(case, {uid for uids in islice(movable, _NODES_SEARCHED + len(case.members)) for uid in uids})
-    room = make_room(cluster, case.members, case.quorum, rules)
+    room = plan_preemption(cluster, case.members, case.minimum, rules)
     if not (room and room.victims):
         return None
-    homes, moves = {pod.uid: ledger.homes[pod.uid].name for pod in room.victims}, []
+    node_of, moves = {pod.uid: ledger.node_of[pod.uid].name for pod in room.victims}, []
     with ledger.trial():
         for victim in room.victims:
             ledger.remove(victim.uid)
-        for seat in room.seats:
-            reseat(cluster, seat.pod, seat.choice)
+        for seat in room.assignments:
+            assume_again(cluster, seat.pod, seat.choice)
         for victim in room.victims:
             anew = as_pending(victim)
             if choice := Search(ledger, cluster.config, anew).best():
-                take(cluster, anew, choice)
-            moves.append(Move(victim.key, homes[victim.uid], choice.entry.name if choice else None))
-    return structs.replace(remedy(Change.MOVE, "", case.choice_among(room.seats)), moves=tuple(moves))
+                assume(cluster, anew, choice)
+            moves.append(Move(victim.key, node_of[victim.uid], choice.entry.name if choice else None))
+    return structs.replace(remedy(Change.MOVE, "", case.choice_among(room.assignments)), moves=tuple(moves))
 
 
 def as_pending(pod: Pod) -> Pod:

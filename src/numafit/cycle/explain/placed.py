@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.explain.moves import as_pending
-from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.nodes.published import as_it_stands, published
 from numafit.engine.search.search import Choice, Search
 from numafit.model.cpuset import format_list
@@ -46,25 +46,25 @@ class Placed(Struct, frozen=True):
 
 
 def explain_placed(cluster: Cluster, pod: Pod) -> Placed:
-    entry = cluster.ledger.homes[pod.uid]
+    entry = cluster.ledger.node_of[pod.uid]
     with cluster.ledger.trial():
         cluster.ledger.remove(pod.uid)
         ranking = _ranking(cluster, as_pending(pod), entry)
     return Placed(pod, entry.name, holding_of(entry, pod.uid), ranking, *_confirmation(entry, pod))
 
 
-def holding_of(entry: NodeEntry, uid: str) -> Placement:
+def holding_of(entry: NodeInfo, uid: str) -> Placement:
     """What the pod holds now, as it may be shown."""
-    resident = entry.residents.get(uid)
+    resident = entry.pods.get(uid)
     holding = entry.holdings.get(uid) or (resident.placement if resident else None)
     return published(entry, holding and as_it_stands(entry, holding))
 
 
-def _ranking(cluster: Cluster, pod: Pod, entry: NodeEntry) -> Ranking:
+def _ranking(cluster: Cluster, pod: Pod, entry: NodeInfo) -> Ranking:
     if entry.node is None:
         return Ranking("its Node no longer exists", wins=False)
     search, column = Search(cluster.ledger, cluster.config, pod), entry.column
-    barrier = next((refusal for refusal, nodes in search.barriers() if nodes[column]), None)
+    barrier = next((refusal for refusal, nodes in search.filter_masks() if nodes[column]), None)
     own = barrier or entry.shortage(pod) or search.fit(column, search.cell_order(column))
     if isinstance(own, Refusal):
         return Ranking(f"{entry.name} would refuse it: {own}", wins=False)
@@ -91,7 +91,7 @@ def _decider(search: Search, winner: Choice, loser: Choice) -> tuple[str, str]:
     return "", "they score the same, and the first name wins"
 
 
-def _confirmation(entry: NodeEntry, pod: Pod) -> tuple[Confirmation, str]:
+def _confirmation(entry: NodeInfo, pod: Pod) -> tuple[Confirmation, str]:
     report = entry.report
     if not pod.node:
         return Confirmation.PLANNED, "not yet: this is a plan"

@@ -18,7 +18,7 @@ def explain(cluster: Cluster, pod: Pod, placed_later: Iterable[str] = ()) -> Pla
     with ledger.trial():
         for uid in placed_later:
             ledger.remove(uid)
-        return explain_placed(cluster, pod) if pod.uid in ledger.homes else explain_waiting(cluster, pod)
+        return explain_placed(cluster, pod) if pod.uid in ledger.node_of else explain_waiting(cluster, pod)
 
 
 def find_pod(pods: Iterable[Pod], text: str, namespace: str | None, usual_namespace: str) -> Pod:

@@ -9,8 +9,8 @@ from msgspec import Struct, structs
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.explain import variants
-from numafit.cycle.gangs.min_member import Quorum
-from numafit.cycle.placement.pod import Seat, obstacle, seat_gang
+from numafit.cycle.gangs.min_member import MinMember
+from numafit.cycle.placement.pod import Assignment, pre_filter, schedule_gang
 from numafit.engine.search.search import Choice, Search
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason
@@ -49,7 +49,7 @@ class Remedy(Struct, frozen=True, omit_defaults=True):
     text: str
     node: str  # where the pod would then go
     cells: tuple[int, ...]
-    resources: variants.Resources = {}
+    resources: variants.ResourceEdits = {}
     policy: str = ""
     moves: tuple[Move, ...] = ()
 
@@ -60,9 +60,9 @@ class Case(Struct, frozen=True):
     cluster: Cluster
     pod: Pod
     members: Sequence[Pod]
-    quorum: Quorum
+    minimum: MinMember
 
-    def attempt(self, request: Request) -> Seat | None:
+    def attempt(self, request: Request) -> Assignment | None:
         """Where the pod goes if it, and the members like it, ask for this instead."""
         cluster = self.cluster
         members = [
@@ -70,19 +70,19 @@ class Case(Struct, frozen=True):
         ]
         if len(members) == 1:  # spares the wording of a refusal
             choice = (
-                None if obstacle(cluster, members[0]) else Search(cluster.ledger, cluster.config, members[0]).best()
+                None if pre_filter(cluster, members[0]) else Search(cluster.ledger, cluster.config, members[0]).best()
             )
-            return Seat(members[0], choice) if choice else None
+            return Assignment(members[0], choice) if choice else None
         with cluster.ledger.trial():
-            seats = seat_gang(cluster, members, self.quorum, {})
+            assignments = schedule_gang(cluster, members, self.minimum, {})
         return (
-            Seat(structs.replace(self.pod, request=request), self.choice_among(seats))
-            if isinstance(seats, list)
+            Assignment(structs.replace(self.pod, request=request), self.choice_among(assignments))
+            if isinstance(assignments, list)
             else None
         )
 
-    def choice_among(self, seats: Sequence[Seat]) -> Choice:
-        return next((seat for seat in seats if seat.pod.uid == self.pod.uid), seats[-1]).choice
+    def choice_among(self, assignments: Sequence[Assignment]) -> Choice:
+        return next((seat for seat in assignments if seat.pod.uid == self.pod.uid), assignments[-1]).choice
 
 
 def remedy(change: Change, text: str, choice: Choice) -> Remedy:
@@ -106,7 +106,7 @@ def asking_loosely(case: Case) -> Iterator[Remedy]:
     """The strictest policy that works, and each wish that stands in the way. No binding at all is the last resort."""
     request, found = case.pod.request, []
 
-    def attempt(alignment: Alignment) -> Seat | None:
+    def attempt(alignment: Alignment) -> Assignment | None:
         return case.attempt(structs.replace(request, alignment=alignment))
 
     for alignment in variants.looser_policies(request.alignment):
@@ -132,17 +132,17 @@ def lifting_rules(case: Case, reasons: Sequence[Reason]) -> Iterator[Remedy]:
             yield remedy(Change.CONSTRAINT, _RULES[reason], seat.choice)
 
 
-def _most_of(case: Case, request: Request, resource: str) -> Seat | None:
+def _most_of(case: Case, request: Request, resource: str) -> Assignment | None:
     """The seat for the largest cap that works."""
     caps = variants.caps(case.pod.request, resource)
 
-    def attempt(cap: int) -> Seat | None:
+    def attempt(cap: int) -> Assignment | None:
         return case.attempt(variants.capped(request, resource, cap))
 
     whole_cores = resource == CPU and caps.step == 1000
     stride = _THREADS if whole_cores else 1
 
-    def near(start: int) -> Seat | None:
+    def near(start: int) -> Assignment | None:
         """Counts that fill whole cores are tried first, since a failure can cost a fit of every node."""
         window = sorted(caps[start : start + stride], key=lambda cap: -((count := cap // caps.step) & -count))
         return next(filter(None, map(attempt, window)), None)
@@ -154,7 +154,7 @@ def _most_of(case: Case, request: Request, resource: str) -> Seat | None:
     return next(filter(None, map(attempt, reversed(caps[last : last + stride]))))
 
 
-def _most_of_all(case: Case, resources: Sequence[str]) -> Iterator[Seat]:
+def _most_of_all(case: Case, resources: Sequence[str]) -> Iterator[Assignment]:
     """Each in turn is raised as far as it goes, while those after it are still at their least."""
     request, seat = case.pod.request, None
     for index, resource in enumerate(resources):
@@ -169,7 +169,7 @@ def _most_of_all(case: Case, resources: Sequence[str]) -> Iterator[Seat]:
         yield seat
 
 
-def _less(before: Request, after: Request, edits: variants.Resources) -> str:
+def _less(before: Request, after: Request, edits: variants.ResourceEdits) -> str:
     old, parts = dict(before.total), []
     for resource, amount in after.total:
         if amount != old[resource]:

@@ -3,7 +3,7 @@
 from typing import NamedTuple, TypeAlias
 
 from numafit.engine.kubelet import UNKNOWN_MEMORY
-from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.nodes.state import NodeState
 from numafit.engine.search.index.arrays import Arrays
 from numafit.model.resources import CPU, is_extended, is_memory
@@ -18,7 +18,7 @@ Stock: TypeAlias = dict[str, Left]
 """By resource. Memory of unknown size is left out."""
 
 
-def node_stock(entry: NodeEntry) -> Stock:
+def node_stock(entry: NodeInfo) -> Stock:
     """The part of its allocatable that no pod requests."""
     return {
         resource: Left(max(0, total - entry.requested.get(resource, 0)), total)
@@ -27,7 +27,7 @@ def node_stock(entry: NodeEntry) -> Stock:
     }
 
 
-def cell_stocks(arrays: Arrays, entry: NodeEntry) -> dict[int, Stock]:
+def cell_stocks(arrays: Arrays, entry: NodeInfo) -> dict[int, Stock]:
     """By cell id. A free CPU is one that could become exclusive."""
     if (state := entry.state) is None:
         return {}

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
-from numafit.model.request import Alignment, Bind, Container, Policy, Request, Role
+from numafit.model.request import Alignment, Container, CpuBindPolicy, Policy, Request, Role
 from numafit.model.resources import CPU, HUGEPAGES, MEMORY, amounts, format_amount, parse_quantity
 
 _MILLICORE_STEP, _MEMORY_STEP = 100, 1 << 20
 _LOOSER = {Policy.SINGLE_NUMA_NODE: (Policy.RESTRICTED, Policy.BEST_EFFORT), Policy.RESTRICTED: (Policy.BEST_EFFORT,)}
 
-Resources = dict[str, dict[str, dict[str, str]]]
+ResourceEdits = dict[str, dict[str, dict[str, str]]]
 """By container: `requests` and `limits`, as in a manifest."""
 
 
@@ -39,8 +39,8 @@ def capped(request: Request, resource: str, cap: int) -> Request:
     return structs.replace(request, containers=containers, total=amounts(total))
 
 
-def resource_edits(before: Request, after: Request) -> Resources:
-    edits: Resources = {}
+def resource_edits(before: Request, after: Request) -> ResourceEdits:
+    edits: ResourceEdits = {}
     for old, new in zip(before.containers, after.containers, strict=True):
         requests = {name: _asked(new, name) for name, _ in before.total if _asked(old, name) != _asked(new, name)}
         limits = {name: amount for name, amount in requests.items() if new.guaranteed or name not in (CPU, MEMORY)}
@@ -65,8 +65,8 @@ def fewer_wishes(alignment: Alignment) -> Iterator[tuple[str, Alignment]]:
         yield f"Drop its SMT choice ({alignment.smt})", structs.replace(alignment, smt=None)
     if alignment.isolated:
         yield "Do without isolated CPUs", structs.replace(alignment, isolated=False)
-    if alignment.bind is Bind.CACHE:
-        yield "Bind it to cores, not to whole L3 groups", structs.replace(alignment, bind=Bind.CORES)
+    if alignment.bind is CpuBindPolicy.CACHE:
+        yield "Bind it to cores, not to whole L3 groups", structs.replace(alignment, bind=CpuBindPolicy.CORES)
 
 
 def _asked(container: Container, resource: str) -> int:
@@ -75,7 +75,7 @@ def _asked(container: Container, resource: str) -> int:
 
 def _size(request: Request, container: Container, resource: str) -> int:
     """A binding goes by the limit."""
-    bound = resource == CPU and request.alignment.bind in (Bind.CORES, Bind.CACHE)
+    bound = resource == CPU and request.alignment.bind in (CpuBindPolicy.CORES, CpuBindPolicy.CACHE)
     return max(_asked(container, resource), container.bound_cpus * 1000 if bound else 0)
 
 

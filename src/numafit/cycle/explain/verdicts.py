@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.engine.fit.fit import ruled_out
-from numafit.engine.nodes.node_info import NodeEntry
-from numafit.engine.nodes.traits import profile_of
+from numafit.engine.nodes.node_info import NodeInfo
+from numafit.engine.nodes.traits import traits_of
 from numafit.engine.search.search import Search, fit_on
 from numafit.model.pod import Pod
 from numafit.model.refusal import Refusal
@@ -17,27 +17,27 @@ class Refused(Struct, frozen=True):
     """The nodes that one rule refuses, the nearest miss first."""
 
     refusal: Refusal  # what was said of the first
-    entries: tuple[NodeEntry, ...]
+    entries: tuple[NodeInfo, ...]
 
 
-def barred(cluster: Cluster, pod: Pod) -> Iterator[tuple[NodeEntry, Refusal | None]]:
+def barred(cluster: Cluster, pod: Pod) -> Iterator[tuple[NodeInfo, Refusal | None]]:
     """Each node, with the first rule that refuses it whatever resources it has free."""
     search = Search(cluster.ledger, cluster.config, pod)
-    barriers = list(search.barriers())
+    filter_masks = list(search.filter_masks())
     for column, entry in enumerate(search.arrays.entries):
-        barrier = next((refusal for refusal, nodes in barriers if nodes[column]), None)
-        yield entry, barrier or ruled_out(profile_of(entry.state), pod.request)
+        barrier = next((refusal for refusal, nodes in filter_masks if nodes[column]), None)
+        yield entry, barrier or ruled_out(traits_of(entry.state), pod.request)
 
 
-def refusals(cluster: Cluster, pod: Pod) -> Iterator[tuple[NodeEntry, Refusal]]:
+def refusals(cluster: Cluster, pod: Pod) -> Iterator[tuple[NodeInfo, Refusal]]:
     for entry, barrier in barred(cluster, pod):
         if isinstance(outcome := barrier or entry.shortage(pod) or fit_on(entry, pod), Refusal):
             yield entry, outcome
 
 
-def by_rule(answers: Iterable[tuple[NodeEntry, Refusal]]) -> list[Refused]:
+def by_rule(answers: Iterable[tuple[NodeInfo, Refusal]]) -> list[Refused]:
     """The largest group comes first."""
-    groups: dict[tuple[str, ...], list[tuple[NodeEntry, Refusal]]] = {}
+    groups: dict[tuple[str, ...], list[tuple[NodeInfo, Refusal]]] = {}
     for entry, refusal in sorted(answers, key=lambda answer: -closeness(answer[1])):
         key = refusal.reason, refusal.resource, refusal.template, refusal.detail
         groups.setdefault(key, []).append((entry, refusal))

@@ -9,9 +9,9 @@ from numafit.model.pod import Pod
 ALONE = PodGroup("", "")  # a pod with no group is a gang of one
 
 
-class Quorum:
-    def __init__(self, group: PodGroup, standing: Iterable[Pod] = ()) -> None:
-        tasks = Counter(pod.task for pod in standing)
+class MinMember:
+    def __init__(self, group: PodGroup, counted_members: Iterable[Pod] = ()) -> None:
+        tasks = Counter(pod.task for pod in counted_members)
         by_task = Counter(dict(group.min_task_member))
         self.missing = group.min_member - tasks.total()
         # As in Volcano, the tasks' minimums hold only if the group's own covers them all.

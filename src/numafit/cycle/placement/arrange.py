@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from numafit.cycle.cache.cluster import Cluster
-from numafit.cycle.gangs.min_member import Quorum
-from numafit.engine.fit.pin.fit import Leaning
+from numafit.cycle.gangs.min_member import MinMember
+from numafit.engine.fit.pin.fit import CellPreference
 from numafit.engine.fit.result import Fit
 from numafit.engine.search.search import Choice, Search, fit_on
 from numafit.model.placement import Mode
@@ -19,22 +19,22 @@ Arrangement = list[tuple[Pod, Choice]]
 
 
 def arrange(
-    cluster: Cluster, members: Sequence[Pod], quorum: Quorum, barred: Callable[[Pod], object]
+    cluster: Cluster, members: Sequence[Pod], minimum: MinMember, barred: Callable[[Pod], object]
 ) -> Arrangement | None:
     """Give the hardest members first. The result is in an order in which they fit; the ledger is left as it was."""
     # Like members at the end need no search, so a kind that makes up most of the gang goes there.
     counts = Counter(pod.request for pod in members)
     order = sorted(members, key=lambda pod: 2 * counts[pod.request] > len(members))
-    return _Backtracking(cluster, members, quorum, barred).extend([], order, ())
+    return _Backtracking(cluster, members, minimum, barred).extend([], order, ())
 
 
-def worth_arranging(cluster: Cluster, members: Sequence[Pod], quorum: Quorum) -> bool:
+def worth_arranging(cluster: Cluster, members: Sequence[Pod], minimum: MinMember) -> bool:
     """Spares the search where the totals are too small, or where too few would fit even if each kind were alone."""
-    return _totals_suffice(cluster, members, quorum) and _has_quorum(quorum, list(_fitting_apart(cluster, members)))
+    return _totals_suffice(cluster, members, minimum) and _has_quorum(minimum, list(_fitting_apart(cluster, members)))
 
 
-def _has_quorum(quorum: Quorum, pods: Sequence[Pod]) -> bool:
-    return quorum.gather(pods, lambda _: True)
+def _has_quorum(minimum: MinMember, pods: Sequence[Pod]) -> bool:
+    return minimum.gather(pods, lambda _: True)
 
 
 def _fitting_apart(cluster: Cluster, members: Sequence[Pod]) -> Iterator[Pod]:
@@ -48,13 +48,13 @@ def _fitting_apart(cluster: Cluster, members: Sequence[Pod]) -> Iterator[Pod]:
                     yield pod
 
 
-def _totals_suffice(cluster: Cluster, members: Sequence[Pod], quorum: Quorum) -> bool:
+def _totals_suffice(cluster: Cluster, members: Sequence[Pod], minimum: MinMember) -> bool:
     if any(pod.constraints.depends_on_pods for pod in members):  # a member can open a node to another
         return True
     usable = np.any([Search(cluster.ledger, cluster.config, pod).feasible for pod in members], axis=0)
     requests, arrays = [dict(pod.request.total) for pod in members], cluster.ledger.arrays
     for resource in {name for request in requests for name in request}:
-        least = sum(sorted(request.get(resource, 0) for request in requests)[: max(0, quorum.missing)])
+        least = sum(sorted(request.get(resource, 0) for request in requests)[: max(0, minimum.missing)])
         if least > (arrays.grids[resource][0][usable].clip(0).sum() if resource in arrays.allocatable else 0):
             return False
     return True
@@ -62,9 +62,9 @@ def _totals_suffice(cluster: Cluster, members: Sequence[Pod], quorum: Quorum) ->
 
 class _Backtracking:
     def __init__(
-        self, cluster: Cluster, members: Sequence[Pod], quorum: Quorum, barred: Callable[[Pod], object]
+        self, cluster: Cluster, members: Sequence[Pod], minimum: MinMember, barred: Callable[[Pod], object]
     ) -> None:
-        self._cluster, self._quorum, self._barred = cluster, quorum, barred
+        self._cluster, self._minimum, self._barred = cluster, minimum, barred
         self._steps = 0
         self._seen: set[object] = set()
         kinds = [(pod.request, pod.constraints, pod.labels, pod.task) for pod in members]
@@ -74,9 +74,9 @@ class _Backtracking:
 
     def extend(self, seated: Arrangement, waiting: Sequence[Pod], deferred: Sequence[Pod]) -> Arrangement | None:
         pods = [pod for pod, _ in seated]
-        if _has_quorum(self._quorum, pods):
+        if _has_quorum(self._minimum, pods):
             return seated
-        if self._steps > _MOST_STEPS or not _has_quorum(self._quorum, [*pods, *waiting, *deferred]):
+        if self._steps > _MOST_STEPS or not _has_quorum(self._minimum, [*pods, *waiting, *deferred]):
             return None
         places = Counter((self._kind[pod.uid], choice.entry, choice.fit.placement.cells) for pod, choice in seated)
         key = frozenset(places.items()), len(waiting), tuple(self._kind[pod.uid] for pod in deferred)
@@ -107,14 +107,14 @@ class _Backtracking:
         yield best
         tried = {(best.entry, best.fit.placement.cells)}
         columns = search.feasible.nonzero()[0]
-        for column in (columns if self._names_matter else search.without_twins(columns)).tolist():
+        for column in (columns if self._names_matter else search.representatives(columns)).tolist():
             entry = search.arrays.entries[column]
             chooses_cells = pod.request.alignment.bind and entry.state and entry.state.machine.mode is Mode.PIN
             for position in range(search.arrays.cell_count[column] if chooses_cells else 1):
                 self._steps += 1
                 if self._steps > _MOST_STEPS:
                     return
-                if not isinstance(fit := fit_on(entry, pod, Leaning((position,))), Fit):
+                if not isinstance(fit := fit_on(entry, pod, CellPreference((position,))), Fit):
                     break
                 if (entry, fit.placement.cells) not in tried:
                     tried.add((entry, fit.placement.cells))

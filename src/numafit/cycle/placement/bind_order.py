@@ -6,17 +6,17 @@ from msgspec import structs
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decisions import Bind
-from numafit.cycle.placement.pod import Seat, reseat
+from numafit.cycle.placement.pod import Assignment, assume_again
 from numafit.engine.fit.admission_order import safe_in_any_order
 from numafit.engine.nodes.published import published
 
 
-class Outbox:
+class BindOrder:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._held: dict[str, list[Seat]] = {}  # by node, in order
+        self._held: dict[str, list[Assignment]] = {}  # by node, in order
 
-    def send(self, seat: Seat) -> Bind:
+    def send(self, seat: Assignment) -> Bind:
         self._reserve(seat)
         pod, entry = self._cluster.pods[seat.pod.uid], seat.choice.entry
         placement = published(entry, seat.choice.fit.placement)
@@ -24,8 +24,8 @@ class Outbox:
             placement = structs.replace(placement, warnings=placement.warnings + pod.notes)
         return Bind(pod, entry.name, placement, self._cluster.ledger.constraints.claims_to_provision(pod))
 
-    def send_gang(self, seats: list[Seat]) -> Iterator[Bind]:
-        for seat in seats:
+    def send_gang(self, assignments: list[Assignment]) -> Iterator[Bind]:
+        for seat in assignments:
             if seat.choice.entry.has_live_agent:
                 self._reserve(seat)
                 self._held.setdefault(seat.choice.entry.name, []).append(seat)
@@ -37,13 +37,13 @@ class Outbox:
         """Plan the held members again on what their node has reported, and send those that are safe in any order."""
         cluster = self._cluster
         for node in list(self._held):
-            seats = [seat for seat in self._held.pop(node) if seat.pod.uid in cluster.reserved]
-            for earlier in seats:
+            assignments = [seat for seat in self._held.pop(node) if seat.pod.uid in cluster.assumed]
+            for earlier in assignments:
                 cluster.ledger.remove(earlier.pod.uid)
-            for earlier in seats:
+            for earlier in assignments:
                 entry, pod = earlier.choice.entry, cluster.pods[earlier.pod.uid]
                 before = entry.without(())
-                if (seat := reseat(cluster, pod, earlier.choice)) is None:
+                if (seat := assume_again(cluster, pod, earlier.choice)) is None:
                     cluster.forget(pod.uid)
                 elif entry.has_live_agent and (
                     node in self._held or not safe_in_any_order(before, pod.request, seat.choice.fit.placement)
@@ -52,8 +52,8 @@ class Outbox:
                 else:
                     yield self.send(seat)
 
-    def _reserve(self, seat: Seat) -> None:
+    def _reserve(self, seat: Assignment) -> None:
         cluster = self._cluster
-        cluster.reserved.add(seat.pod.uid)
-        cluster.backlog.remove(seat.pod.uid)
+        cluster.assumed.add(seat.pod.uid)
+        cluster.queue.remove(seat.pod.uid)
         cluster.pods_changed = True

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from numafit.cycle.cache.cluster import Cluster
-from numafit.cycle.gangs.min_member import Quorum
+from numafit.cycle.gangs.min_member import MinMember
 from numafit.engine.fit.result import Fit
 from numafit.engine.search.search import Choice, Search
 from numafit.model.pod import Pod
@@ -13,12 +13,12 @@ from numafit.model.pod import Pod
 _MOST_DOMAINS = 16
 
 
-def other_domains(cluster: Cluster, members: Sequence[Pod], quorum: Quorum) -> Iterator[tuple[Pod, Choice]]:
+def other_domains(cluster: Cluster, members: Sequence[Pod], minimum: MinMember) -> Iterator[tuple[Pod, Choice]]:
     """The first member with a place in each domain whose totals could hold the gang, the roomiest first."""
     keys = sorted({term.topology_key for pod in members for term in pod.constraints.affinity})
     if not keys:
         return
-    needed = quorum.first_of(members)
+    needed = minimum.first_of(members)
     search = Search(cluster.ledger, cluster.config, needed[0])
     arrays, domains = search.arrays, defaultdict(list)
     for column, entry in enumerate(arrays.entries):

@@ -27,7 +27,7 @@ class Conflicts:
                 continue
             # A report speaks only for the pods of its own node.
             for conflict in entry.report.conflicts if entry.has_live_agent else ():
-                resident = entry.residents.get(conflict.uid)
+                resident = entry.pods.get(conflict.uid)
                 if not (conflict.incumbent and resident) or cluster.is_leaving(resident.pod):
                     continue
                 if now >= (deadline := due.get(conflict.uid, now + PATIENCE)):

@@ -9,10 +9,10 @@ from msgspec import Struct, structs
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.placement.pod import fit_here
-from numafit.cycle.preemption.policy import Cost, Victims
-from numafit.engine.fit.fit import NO_LEANING, fit
+from numafit.cycle.preemption.policy import Cost, EvictionPolicy
+from numafit.engine.fit.fit import NO_PREFERENCE, fit
 from numafit.engine.fit.result import Fit
-from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.search.index.evictable import Gains, Shortfall, gains_of
 from numafit.engine.search.search import fit_on
 from numafit.model.pod import Pod
@@ -27,12 +27,14 @@ _MOST_LONG_SHOTS = 8  # nodes where evicting everyone fails, and fewer are tried
 
 
 class Eviction(Struct, frozen=True):
-    entry: NodeEntry
+    entry: NodeInfo
     victims: list[Pod]  # with those that were `already` going
     cost: Cost
 
 
-def cheapest_eviction(cluster: Cluster, pod: Pod, rules: Victims, already: Sequence[Pod] = ()) -> Eviction | None:
+def cheapest_eviction(
+    cluster: Cluster, pod: Pod, rules: EvictionPolicy, already: Sequence[Pod] = ()
+) -> Eviction | None:
     """`already` are out of the ledger, and count against budgets and gangs."""
     best: Eviction | None = None
     rivals, long_shots, seen = 0, 0, set()
@@ -44,7 +46,7 @@ def cheapest_eviction(cluster: Cluster, pod: Pod, rules: Victims, already: Seque
             break
         if long_shots >= _MOST_LONG_SHOTS and not fits_once_empty(entry, pod):
             continue
-        node = _Node(cluster, pod, rules, already, entry, shortfall.ways(entry.column), constrained=constrained)
+        node = _NodeVictims(cluster, pod, rules, already, entry, shortfall.ways(entry.column), constrained=constrained)
         if not (node.pods and node.may_fit(node.pods)) or (signature := node.signature()) in seen:
             continue
         seen.add(signature)
@@ -56,7 +58,7 @@ def cheapest_eviction(cluster: Cluster, pod: Pod, rules: Victims, already: Seque
     return best
 
 
-def fits_once_empty(entry: NodeEntry, pod: Pod) -> bool:
+def fits_once_empty(entry: NodeInfo, pod: Pod) -> bool:
     """Keeps a search off nodes where it would try every set of pods in vain."""
     allocatable, state = dict(entry.node.allocatable if entry.node else ()), entry.state
     if any(allocatable.get(resource, 0) < amount for resource, amount in pod.request.total):
@@ -66,8 +68,8 @@ def fits_once_empty(entry: NodeEntry, pod: Pod) -> bool:
 
 
 def _candidates(
-    cluster: Cluster, pod: Pod, rules: Victims, already: Sequence[Pod], shortfall: Shortfall
-) -> Iterator[tuple[Cost, NodeEntry, bool]]:
+    cluster: Cluster, pod: Pod, rules: EvictionPolicy, already: Sequence[Pod], shortfall: Shortfall
+) -> Iterator[tuple[Cost, NodeInfo, bool]]:
     """Each node where eviction might help, by the least that it could cost, and whether a constraint refuses it."""
     ledger, arrays = cluster.ledger, cluster.ledger.arrays
     evictable = ledger.evictable(rules.highest)
@@ -77,7 +79,7 @@ def _candidates(
             constrained |= nodes
             fewest = fewest if refusal.reason in _CURABLE else np.where(nodes, np.inf, fewest)
     leaving = evictable.terminating.copy()
-    leaving[[home.column for uid in cluster.doomed if (home := ledger.homes.get(uid)) and home.node]] = True
+    leaving[[home.column for uid in cluster.evicting if (home := ledger.node_of.get(uid)) and home.node]] = True
 
     (columns,) = np.isfinite(fewest).nonzero()
     count, lowest = np.maximum(fewest[columns], 1), evictable.lowest_priority[columns]
@@ -89,14 +91,14 @@ def _candidates(
         yield tuple(bounds[:, index].tolist()), arrays.entries[columns[index]], bool(constrained[columns[index]])
 
 
-class _Node:
+class _NodeVictims:
     def __init__(
         self,
         cluster: Cluster,
         pod: Pod,
-        rules: Victims,
+        rules: EvictionPolicy,
         already: Sequence[Pod],
-        entry: NodeEntry,
+        entry: NodeInfo,
         ways: list[Gains],
         *,
         constrained: bool,
@@ -104,7 +106,7 @@ class _Node:
         """`constrained`: an ordinary constraint refuses the node, which only the real ledger can judge."""
         self._cluster, self._pod, self._rules, self._already = cluster, pod, rules, already
         self._entry, self._ways, self._constrained = entry, ways, constrained
-        self.pods = [resident.pod for resident in entry.residents.values() if rules.may_go(resident.pod)]
+        self.pods = [resident.pod for resident in entry.pods.values() if rules.may_go(resident.pod)]
         self._gains = {other.uid: gains_of(entry, other.uid) for other in self.pods}
 
     def signature(self) -> Hashable:
@@ -113,7 +115,7 @@ class _Node:
             return self._entry
         holdings = self._entry.holdings
         pods = ((self._rules.cost([pod]), pod.request, holdings.get(pod.uid)) for pod in self.pods)
-        return int(self._cluster.ledger.arrays.twin[self._entry.column]), tuple(pods)
+        return int(self._cluster.ledger.arrays.equivalence_class[self._entry.column]), tuple(pods)
 
     def cheapest(self, best: Eviction | None, *, sure: bool) -> Eviction | None:
         """This node's, if it is cheaper than `best`. `sure` says that evicting all of its `pods` works."""
@@ -143,7 +145,7 @@ class _Node:
         with self._cluster.ledger.trial():
             for pod in going:
                 self._cluster.ledger.remove(pod.uid)
-            return isinstance(fit_here(self._cluster, self._pod, self._entry, NO_LEANING), Fit)
+            return isinstance(fit_here(self._cluster, self._pod, self._entry, NO_PREFERENCE), Fit)
 
     def _worth_trying(self, best: Eviction | None) -> tuple[list[Pod], int]:
         """The pods that a set cheaper than `best` can have, and how many of them at most."""
@@ -182,5 +184,5 @@ class _Node:
         return found is None, found.cost if found else self._rules.cost([pod])
 
     def _priced(self, pods: Sequence[Pod]) -> Eviction | None:
-        victims = self._rules.closure([*self._already, *pods])
+        victims = self._rules.with_gang_members([*self._already, *pods])
         return None if victims is None else Eviction(self._entry, victims, self._rules.cost(victims))

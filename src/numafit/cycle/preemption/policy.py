@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 from numafit.cycle.cache.cluster import Cluster
-from numafit.cycle.gangs.min_member import Quorum
+from numafit.cycle.gangs.min_member import MinMember
 from numafit.model.batch import DisruptionBudget
 from numafit.model.pod import Pod
 
@@ -14,7 +14,7 @@ Cost: TypeAlias = tuple[float, int, int, float]
 """The highest priority evicted, how many, the sum of their priorities, and how long the oldest has run."""
 
 
-class Victims:
+class EvictionPolicy:
     """The rules by which any pod makes way, as when asking whether a gang could ever fit."""
 
     def __init__(self, cluster: Cluster, preemptor: Pod) -> None:
@@ -25,7 +25,7 @@ class Victims:
         own_gang = pod.group and pod.group_key == self.preemptor.group_key
         return not own_gang and not pod.owner.startswith(("DaemonSet/", "Node/"))
 
-    def closure(self, pods: Sequence[Pod]) -> list[Pod] | None:
+    def with_gang_members(self, pods: Sequence[Pod]) -> list[Pod] | None:
         """All who go if these do; None if that is not allowed."""
         return list(pods)
 
@@ -37,7 +37,7 @@ class Victims:
         return max(priorities, default=-math.inf), len(staying), sum(priorities), -started
 
 
-class LowerPriority(Victims):
+class LowerPriority(EvictionPolicy):
     """Preemption's rules: no disruption budget is overdrawn, and a gang keeps its minimum or goes whole."""
 
     def __init__(self, cluster: Cluster, preemptor: Pod) -> None:
@@ -52,17 +52,17 @@ class LowerPriority(Victims):
         if (pod.priority or 0) >= (self.preemptor.priority or 0) or pod.owner.startswith("Node/"):
             return False
         if pod.group and pod.group_key not in self._standing:  # noted before a trial takes any member away
-            self._standing[pod.group_key] = self.cluster.standing(pod.group_key)
+            self._standing[pod.group_key] = self.cluster.counted_members(pod.group_key)
         if pod.group and pod.group_key == self.preemptor.group_key:
             return False
         return self.cluster.is_leaving(pod) or (pod.preemptable and self._within_budgets([pod]))
 
-    def closure(self, pods: Sequence[Pod]) -> list[Pod] | None:
+    def with_gang_members(self, pods: Sequence[Pod]) -> list[Pod] | None:
         going = {pod.uid: pod for pod in pods}
         for key in dict.fromkeys(pod.group_key for pod in pods if pod.group and not self.cluster.is_leaving(pod)):
             group = self.cluster.groups.get(key) if self.cluster.config.rules.gangs else None
             rest = [member for member in self._standing[key] if member.uid not in going]
-            if group and not Quorum(group, rest).met:
+            if group and not MinMember(group, rest).met:
                 running = [member for member in rest if not member.ended]
                 if not all(map(self.may_go, running)):
                     return None
@@ -90,7 +90,7 @@ class LowerPriority(Victims):
         if budget.allowed is not None:
             return budget.allowed - cluster.budgets_spent[budget.key]
         covered = [pod for pod in cluster.pods.values() if not pod.ended and _covers(budget, pod)]
-        healthy = sum(bool(pod.node or pod.uid in cluster.reserved) and not cluster.is_leaving(pod) for pod in covered)
+        healthy = sum(bool(pod.node or pod.uid in cluster.assumed) and not cluster.is_leaving(pod) for pod in covered)
         # Evicted pods come back as replacements, so they still count as expected.
         expected = sum(not cluster.is_leaving(pod) for pod in covered) + cluster.budgets_spent[budget.key]
         if budget.max_unavailable is not None:

@@ -7,7 +7,7 @@ _LULL = 1.0  # seconds without a placement that end a burst
 _LONGEST_SILENCE = 10.0  # seconds; an autoscaler acts only on pods that say why they wait
 
 
-class Burst:
+class DiagnosisDelay:
     def __init__(self) -> None:
         self.unanswered: set[str] = set()  # pods that were refused and not told why
         self._owed: set[str] = set()  # those whose next refusal is worded, whatever else there is to do

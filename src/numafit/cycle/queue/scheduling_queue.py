@@ -12,11 +12,11 @@ Order = tuple[float, ...]
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.05, 10.0
 
 
-class Backlog:
+class SchedulingQueue:
     def __init__(self, order: Callable[[str], Order]) -> None:
         """`order` is asked only when a pod is about to be taken, since its group or class may come after it."""
         self.pods: dict[str, int] = {}  # each UID with its place in the input
-        self.waiting: dict[str, Wait] = {}  # those that were tried, with the last answer
+        self.unschedulable: dict[str, Wait] = {}  # those that were tried, with the last answer
         self.next_alarm = math.inf
         self._order = order
         self._places: dict[str, int] = {}
@@ -54,7 +54,7 @@ class Backlog:
     def remove(self, uid: str) -> None:
         """It has a node for now, but keeps its place in case its Binding fails."""
         self._queued.discard(uid)
-        for table in (self.pods, self.waiting, self._alarms):
+        for table in (self.pods, self.unschedulable, self._alarms):
             table.pop(uid, None)
 
     def forget(self, uid: str) -> None:
@@ -62,12 +62,12 @@ class Backlog:
             self.remove(uid)
             self._failures.pop(uid, None)
 
-    def park(self, wait: Wait, retry_at: float) -> bool:
+    def add_unschedulable(self, wait: Wait, retry_at: float) -> bool:
         """Says whether the pod was due for an answer, and not only looked at along with its gang."""
         uid = wait.pod.uid
-        due = uid in self._queued or uid not in self.waiting
+        due = uid in self._queued or uid not in self.unschedulable
         self._queued.discard(uid)
-        self.waiting[uid] = wait
+        self.unschedulable[uid] = wait
         self._set_alarm(uid, retry_at)
         return due
 
@@ -75,7 +75,7 @@ class Backlog:
         """Out of the queue with no new answer, until the caller retries it."""
         self._queued.discard(uid)
 
-    def ring(self, now: float) -> None:
+    def flush(self, now: float) -> None:
         """Queue the pods whose time has come."""
         while self._failed:
             if (uid := self._failed.pop()) in self.pods:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from numafit.engine.constraints.node_counts import Tally
-from numafit.engine.constraints.selector_index import Census, Query, SelectorIndex
-from numafit.engine.constraints.table import MAX_SCORE, Counts, Mask, NodeTable, Refused, Scores
+from numafit.engine.constraints.node_counts import NodeCounts
+from numafit.engine.constraints.selector_index import PodCounts, Query, SelectorIndex
+from numafit.engine.constraints.table import MAX_SCORE, CountArray, FilterMask, Mask, NodeTable, Scores
 from numafit.model.constraints import Constraints, PodTerm
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
@@ -21,9 +21,9 @@ _UNWELCOME = Refusal(Reason.POD_ANTI_AFFINITY, "didn't satisfy existing pods ant
 class PlacedTerms:
     """The terms of placed pods, each with its summed weight by node."""
 
-    def __init__(self, census: Census) -> None:
-        self._census = census
-        self.weights: Tally[PodTerm] = Tally()
+    def __init__(self, pod_counts: PodCounts) -> None:
+        self._pod_counts = pod_counts
+        self.weights: NodeCounts[PodTerm] = NodeCounts()
         self.index: SelectorIndex[PodTerm] = SelectorIndex()
 
     def add(self, term: PodTerm, node: str, weight: int) -> None:
@@ -35,20 +35,20 @@ class PlacedTerms:
 
     def towards(self, pod: Pod, table: NodeTable) -> Iterator[Scores]:
         """For each topology key, the weight in every node's domain of the terms that match the pod."""
-        by_key: dict[str, Counts] = {}
+        by_key: dict[str, CountArray] = {}
         for term in self.index.candidates(pod):
-            if self._census.matches(term.pods, pod):
+            if self._pod_counts.matches(term.pods, pod):
                 key, weights = term.topology_key, self.weights.arrays[term]
                 by_key[key] = by_key[key] + weights if key in by_key else weights
         return (table.labels[key].around(weights) for key, weights in by_key.items())
 
 
 class PodAffinities:
-    def __init__(self, census: Census) -> None:
-        self._census = census
+    def __init__(self, pod_counts: PodCounts) -> None:
+        self._pod_counts = pod_counts
         self._table = NodeTable(())
-        self.repelling = PlacedTerms(census)
-        self.preferring = PlacedTerms(census)
+        self.repelling = PlacedTerms(pod_counts)
+        self.preferring = PlacedTerms(pod_counts)
 
     def set_table(self, table: NodeTable) -> None:
         self._table = table
@@ -63,7 +63,7 @@ class PodAffinities:
         for weight, term in constraints.preferred_pods:
             self.preferring.add(term, node, change * weight)
 
-    def refusals(self, pod: Pod) -> Iterator[Refused]:
+    def refusals(self, pod: Pod) -> Iterator[FilterMask]:
         if pod.constraints.affinity:
             yield _NO_AFFINITY, ~self._attracted(pod)
         if terms := pod.constraints.anti_affinity:
@@ -82,14 +82,14 @@ class PodAffinities:
 
     def _near(self, term: PodTerm) -> Scores:
         """How many matching pods are in each node's domain."""
-        return self._table.labels[term.topology_key].around(self._census.by_node(Query((term.pods,))))
+        return self._table.labels[term.topology_key].around(self._pod_counts.by_node(Query((term.pods,))))
 
     def _attracted(self, pod: Pod) -> Mask:
         terms = pod.constraints.affinity
         # As in kube-scheduler, only a pod that matches all of the terms counts for any of them.
-        counts = self._census.by_node(Query(tuple(term.pods for term in terms)))
+        counts = self._pod_counts.by_node(Query(tuple(term.pods for term in terms)))
         columns = [self._table.labels[term.topology_key] for term in terms]
         near = [column.around(counts) > 0 for column in columns]
-        first = not any(mask.any() for mask in near) and all(self._census.matches(term.pods, pod) for term in terms)
+        first = not any(mask.any() for mask in near) and all(self._pod_counts.matches(term.pods, pod) for term in terms)
         attracted: Mask = np.logical_and.reduce([column.present for column in columns] if first else near)
         return attracted

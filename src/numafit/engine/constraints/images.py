@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from numafit.engine.constraints.node_counts import Tally
+from numafit.engine.constraints.node_counts import NodeCounts
 from numafit.engine.constraints.table import MAX_SCORE, Cache, NodeTable, Scores
 
 _SMALLEST, _LARGEST = 23 << 20, 1000 << 20  # kube-scheduler's range of bytes for one container
@@ -14,7 +14,7 @@ class Images:
     def __init__(self) -> None:
         self._table, self._stale = NodeTable(()), False
         self._by_node: dict[str, tuple[tuple[str, int], ...]] = {}
-        self._holders: Tally[str] = Tally()
+        self._holders: NodeCounts[str] = NodeCounts()
         self._sizes: dict[str, int] = {}
         self.scores: Cache[tuple[str, ...], Scores | None] = Cache(self._score)  # None where all nodes are alike
 

@@ -8,9 +8,9 @@ from numafit.engine.constraints.catalog import StorageObject
 from numafit.engine.constraints.exclusive import Exclusives
 from numafit.engine.constraints.images import Images
 from numafit.engine.constraints.nodes import NodeVerdicts
-from numafit.engine.constraints.selector_index import Census, Placed
+from numafit.engine.constraints.selector_index import PlacedPods, PodCounts
 from numafit.engine.constraints.spread import spread_refusals, spread_scores
-from numafit.engine.constraints.table import Cache, Mask, NodeTable, Refused, Scores
+from numafit.engine.constraints.table import Cache, FilterMask, Mask, NodeTable, Scores
 from numafit.engine.constraints.volumes import Volumes
 from numafit.model.constraints import Namespace, NodeRules
 from numafit.model.node import Node
@@ -23,10 +23,10 @@ ClusterObject: TypeAlias = Namespace | StorageObject
 class ConstraintIndex:
     """Answers for all nodes at once. A pod with no constraints costs a look-up and leaves nothing behind."""
 
-    def __init__(self, placed: Placed) -> None:
+    def __init__(self, placed: PlacedPods) -> None:
         """`placed` lists every pod that has been added and not removed, with its node. Only queries call it."""
-        self._census = Census(placed)
-        self._affinities = PodAffinities(self._census)
+        self._pod_counts = PodCounts(placed)
+        self._affinities = PodAffinities(self._pod_counts)
         self._exclusives = Exclusives()
         self._volumes = Volumes()
         self._images = Images()
@@ -36,31 +36,31 @@ class ConstraintIndex:
         """A node's position is its column in every array. Call this before the next query after any node changed."""
         table = self._table = NodeTable(nodes)
         self._verdicts: Cache[NodeRules, NodeVerdicts] = Cache(lambda rules: NodeVerdicts(table, rules))
-        for part in (self._census, self._affinities, self._exclusives, self._volumes, self._images):
+        for part in (self._pod_counts, self._affinities, self._exclusives, self._volumes, self._images):
             part.set_table(table)
 
     def add_pod(self, pod: Pod, node: str) -> None:
-        if self._census.active or not pod.constraints.plain:
+        if self._pod_counts.active or not pod.constraints.plain:
             self._count(pod, node, 1)
 
     def remove_pod(self, pod: Pod, node: str) -> None:
         """`pod` must be as it was when it was added."""
-        if self._census.active or not pod.constraints.plain:
+        if self._pod_counts.active or not pod.constraints.plain:
             self._count(pod, node, -1)
 
     def apply(self, obj: ClusterObject) -> None:
         if isinstance(obj, Namespace):
-            self._census.set_namespace(obj)
+            self._pod_counts.set_namespace(obj)
         else:
             self._volumes.set_object(obj, present=True)
 
     def delete(self, obj: ClusterObject) -> None:
         if isinstance(obj, Namespace):
-            self._census.set_namespace(Namespace(obj.name))
+            self._pod_counts.set_namespace(Namespace(obj.name))
         else:
             self._volumes.set_object(obj, present=False)
 
-    def refusals(self, pod: Pod) -> Sequence[Refused]:
+    def refusals(self, pod: Pod) -> Sequence[FilterMask]:
         """Each rule that refuses some node, with those nodes, in kube-scheduler's order. The masks are read-only."""
         verdicts = self._verdicts[pod.constraints.nodes]
         if pod.constraints.plain and not self._affinities.repelling.index.by_key:
@@ -79,7 +79,7 @@ class ConstraintIndex:
         found = dict(verdicts.preferences(feasible))
         found.update(self._affinities.preferences(pod, feasible))
         if constraints.soft_spread:
-            found["podtopologyspread"] = spread_scores(pod, feasible, self._table, verdicts, self._census)
+            found["podtopologyspread"] = spread_scores(pod, feasible, self._table, verdicts, self._pod_counts)
         if images is not None:
             found["imagelocality"] = images
         first = feasible.argmax()
@@ -90,7 +90,7 @@ class ConstraintIndex:
         return self._volumes.to_provision(pod) if pod.constraints.claims else ()
 
     def _count(self, pod: Pod, node: str, change: int) -> None:
-        self._census.count(pod, node, change)
+        self._pod_counts.count(pod, node, change)
         if not pod.constraints.plain:
             self._affinities.count(pod.constraints, node, change)
             self._exclusives.count(pod.constraints, node, change)
@@ -101,12 +101,12 @@ class ConstraintIndex:
             return Refusal(Reason.UNSUPPORTED, "couldn't be checked: {detail}", detail=unknown)
         return self._volumes.obstacle(pod)
 
-    def _refusals(self, pod: Pod, verdicts: NodeVerdicts) -> Iterator[Refused]:
+    def _refusals(self, pod: Pod, verdicts: NodeVerdicts) -> Iterator[FilterMask]:
         constraints = pod.constraints
         if not constraints.plain:
             yield from self._exclusives.port_refusals(constraints)
             yield from self._exclusives.disk_refusals(constraints)
             yield from self._volumes.refusals(pod)
         if constraints.hard_spread:
-            yield from spread_refusals(pod, self._table, verdicts, self._census)
+            yield from spread_refusals(pod, self._table, verdicts, self._pod_counts)
         yield from self._affinities.refusals(pod)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from numafit.engine.constraints.catalog import store
-from numafit.engine.constraints.node_counts import Tally
-from numafit.engine.constraints.table import NodeTable, Refused
+from numafit.engine.constraints.node_counts import NodeCounts
+from numafit.engine.constraints.table import FilterMask, NodeTable
 from numafit.model.constraints import VolumeId
 from numafit.model.refusal import Reason, Refusal
 from numafit.model.storage import CsiNode
@@ -16,10 +16,10 @@ class VolumeLimits:
     def __init__(self) -> None:
         self._table = NodeTable(())
         self._nodes: dict[str, CsiNode] = {}
-        self._ceilings: Tally[str] = Tally()  # by driver: the limit plus 1, since 0 means that there is none
-        self._mounted: Tally[VolumeId] = Tally()  # by pods
-        self._held: Tally[VolumeId] = Tally()  # by pods or attachments
-        self._totals: Tally[str] = Tally()  # distinct held volumes, by driver
+        self._ceilings: NodeCounts[str] = NodeCounts()  # by driver: the limit plus 1, since 0 means that there is none
+        self._mounted: NodeCounts[VolumeId] = NodeCounts()  # by pods
+        self._held: NodeCounts[VolumeId] = NodeCounts()  # by pods or attachments
+        self._totals: NodeCounts[str] = NodeCounts()  # distinct held volumes, by driver
 
     def set_table(self, table: NodeTable) -> None:
         self._table = table
@@ -40,7 +40,7 @@ class VolumeLimits:
         if self._held.add(volume, node, change) in (0, change):
             self._totals.add(volume.driver, node, 1 if change > 0 else -1)
 
-    def refusals(self, volumes: Iterable[VolumeId]) -> Iterator[Refused]:
+    def refusals(self, volumes: Iterable[VolumeId]) -> Iterator[FilterMask]:
         by_driver: dict[str, set[VolumeId]] = {}
         for volume in volumes:
             if volume.driver in self._ceilings:

@@ -5,7 +5,7 @@ from typing import Generic
 
 import numpy as np
 
-from numafit.engine.constraints.table import Cache, Counts, K, NodeTable
+from numafit.engine.constraints.table import Cache, CountArray, K, NodeTable
 
 
 def bump(counts: dict[K, int], key: K, change: int) -> int:
@@ -17,13 +17,13 @@ def bump(counts: dict[K, int], key: K, change: int) -> int:
     return total
 
 
-class Tally(Generic[K]):
+class NodeCounts(Generic[K]):
     """For each key, a count by node name. The counts of recently read keys are also kept as arrays."""
 
     def __init__(self) -> None:
         self._counts: dict[K, dict[str, int]] = {}
         self._table = NodeTable(())
-        self.arrays: Cache[K, Counts] = Cache(self._array)
+        self.arrays: Cache[K, CountArray] = Cache(self._array)
 
     def __contains__(self, key: K) -> bool:
         return key in self._counts
@@ -50,7 +50,7 @@ class Tally(Generic[K]):
         self._counts.pop(key, None)
         self.arrays.pop(key, None)
 
-    def _array(self, key: K) -> Counts:
+    def _array(self, key: K) -> CountArray:
         array, positions = np.zeros(self._table.size, np.int32), self._table.positions
         for node, count in self.nodes(key).items():
             if node in positions:

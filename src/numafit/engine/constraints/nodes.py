@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from numafit.engine.constraints.table import MAX_SCORE, Mask, NodeTable, Refused, Scores
+from numafit.engine.constraints.table import MAX_SCORE, FilterMask, Mask, NodeTable, Scores
 from numafit.model.constraints import NodeRules, Operator, Requirement
 from numafit.model.node import Taint
 from numafit.model.refusal import Reason, Refusal
@@ -40,11 +40,11 @@ class NodeVerdicts:
         if self._disliked is not None:
             yield "tainttoleration", MAX_SCORE - _share_of_best(self._disliked, feasible)
 
-    def _cordoned(self) -> Iterator[Refused]:
+    def _cordoned(self) -> Iterator[FilterMask]:
         if not self._rules.tolerates(_CORDON):
             yield Refusal(Reason.UNSCHEDULABLE, "were unschedulable"), self._table.cordoned
 
-    def _tainted(self) -> Iterator[Refused]:
+    def _tainted(self) -> Iterator[FilterMask]:
         numbers: dict[str, int] = {}
         by_list = np.full(len(self._untolerated), -1)
         for index, taints in enumerate(self._untolerated):
@@ -55,7 +55,7 @@ class NodeVerdicts:
             yield Refusal(Reason.TAINT, "had untolerated taint {detail}", text, detail=text), by_node == number
         yield Refusal(Reason.TAINT, "had other untolerated taints"), by_node >= _NAMED_TAINTS
 
-    def _unmatched(self) -> Iterator[Refused]:
+    def _unmatched(self) -> Iterator[FilterMask]:
         table, rules = self._table, self._rules
         yield Refusal(Reason.NODE_AFFINITY, "didn't match Pod's node affinity/selector"), ~self.selected
         if rules.os:  # kube-scheduler lets this through, and the kubelet then fails the pod

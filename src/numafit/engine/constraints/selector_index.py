@@ -6,12 +6,12 @@ from typing import Generic, TypeAlias
 
 from msgspec import Struct
 
-from numafit.engine.constraints.node_counts import Tally
-from numafit.engine.constraints.table import Cache, Counts, K, NodeTable
+from numafit.engine.constraints.node_counts import NodeCounts
+from numafit.engine.constraints.table import Cache, CountArray, K, NodeTable
 from numafit.model.constraints import NOTHING, Namespace, Operator, PodSelector
 from numafit.model.pod import Pod
 
-Placed: TypeAlias = Callable[[], Iterable[tuple[Pod, str]]]
+PlacedPods: TypeAlias = Callable[[], Iterable[tuple[Pod, str]]]
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
 _NAMESPACE, _ANY_POD = " namespace", " any"  # used like label keys, which cannot have spaces
@@ -71,13 +71,13 @@ class Query(Struct, frozen=True, cache_hash=True):
     terminating: bool = True  # whether pods that are being deleted count
 
 
-class Census:
+class PodCounts:
     """Counts matching pods by node. It stores nothing until it is first asked."""
 
-    def __init__(self, placed: Placed) -> None:
+    def __init__(self, placed: PlacedPods) -> None:
         self._placed = placed
         self._namespaces: dict[str, dict[str, str]] = {}
-        self._counts: Tally[Query] = Tally()
+        self._counts: NodeCounts[Query] = NodeCounts()
         self._queries: dict[Query, None] = {}  # oldest first
         self._index: SelectorIndex[Query] = SelectorIndex()
         self._walks: Cache[str, Iterator[int]] = Cache(lambda _: itertools.count())  # by label key
@@ -120,7 +120,7 @@ class Census:
             or selector.namespace_labels.matches(self._namespace_labels(pod.namespace))
         )
 
-    def by_node(self, query: Query) -> Counts:
+    def by_node(self, query: Query) -> CountArray:
         if query not in self._queries:
             self._start(query)
         return self._counts.arrays[query]

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from numafit.engine.constraints.nodes import NodeVerdicts
-from numafit.engine.constraints.selector_index import Census, Query
-from numafit.engine.constraints.table import MAX_SCORE, Counts, Mask, NodeTable, Refused, Scores
+from numafit.engine.constraints.selector_index import PodCounts, Query
+from numafit.engine.constraints.table import MAX_SCORE, CountArray, FilterMask, Mask, NodeTable, Scores
 from numafit.model.constraints import Spread
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
@@ -17,12 +17,12 @@ _SKEWED = Refusal(Reason.TOPOLOGY_SPREAD, "didn't match pod topology spread cons
 _UNLABELLED = "didn't match pod topology spread constraints (missing required label {resource})"
 
 
-def spread_refusals(pod: Pod, table: NodeTable, verdicts: NodeVerdicts, census: Census) -> Iterator[Refused]:
+def spread_refusals(pod: Pod, table: NodeTable, verdicts: NodeVerdicts, pod_counts: PodCounts) -> Iterator[FilterMask]:
     spreads = pod.constraints.hard_spread
     labelled = _labelled(spreads, table)
     for spread in spreads:
         column, eligible = table.labels[spread.topology_key], _eligible(spread, labelled, verdicts)
-        totals = column.totals(_matching(spread, table, census) * eligible)
+        totals = column.totals(_matching(spread, table, pod_counts) * eligible)
         in_domains = totals[column.totals(eligible) > 0]
         fewest = in_domains.min() if len(in_domains) >= spread.min_domains else 0
         skewed = totals + spread.pods.labels.matches(pod.labels) - fewest > spread.max_skew
@@ -30,14 +30,14 @@ def spread_refusals(pod: Pod, table: NodeTable, verdicts: NodeVerdicts, census: 
         yield _SKEWED, skewed[column.codes]
 
 
-def spread_scores(pod: Pod, feasible: Mask, table: NodeTable, verdicts: NodeVerdicts, census: Census) -> Scores:
+def spread_scores(pod: Pod, feasible: Mask, table: NodeTable, verdicts: NodeVerdicts, pod_counts: PodCounts) -> Scores:
     spreads = pod.constraints.soft_spread
     labelled = _labelled(spreads, table)
     ranked, crowding = feasible & labelled, np.zeros(table.size)
     if not ranked.any():
         return crowding
     for spread in spreads:
-        column, counts = table.labels[spread.topology_key], _matching(spread, table, census)
+        column, counts = table.labels[spread.topology_key], _matching(spread, table, pod_counts)
         if spread.topology_key == _HOSTNAME:
             crowding += counts * math.log(np.count_nonzero(ranked) + 2)
         else:
@@ -61,7 +61,7 @@ def _eligible(spread: Spread, labelled: Mask, verdicts: NodeVerdicts) -> Mask:
     return eligible & verdicts.tolerated if spread.honor_taints else eligible
 
 
-def _matching(spread: Spread, table: NodeTable, census: Census) -> Counts:
+def _matching(spread: Spread, table: NodeTable, pod_counts: PodCounts) -> CountArray:
     if not spread.pods.labels.requirements:  # kube-scheduler counts no pod for an empty selector
         return np.zeros(table.size, np.int32)
-    return census.by_node(Query((spread.pods,), terminating=False))
+    return pod_counts.by_node(Query((spread.pods,), terminating=False))

@@ -12,9 +12,9 @@ from numafit.model.node import Node, Taint
 from numafit.model.refusal import Refusal
 
 Mask: TypeAlias = NDArray[np.bool_]
-Counts: TypeAlias = NDArray[np.int32]
+CountArray: TypeAlias = NDArray[np.int32]
 Scores: TypeAlias = NDArray[np.float64]
-Refused: TypeAlias = tuple[Refusal, Mask]
+FilterMask: TypeAlias = tuple[Refusal, Mask]
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -55,13 +55,13 @@ class Column:
         listed[[self.numbers[value] for value in requirement.values if value in self.numbers]] = True
         return (listed if requirement.operator is Operator.IN else ~listed)[self.codes]
 
-    def totals(self, amounts: Counts | Mask) -> Scores:
+    def totals(self, amounts: CountArray | Mask) -> Scores:
         """The sum of `amounts` by domain number. Nodes without the text add to nothing."""
         totals = np.bincount(self.codes, amounts, len(self.numbers)).astype(np.float64, copy=False)
         totals[0] = 0
         return totals
 
-    def around(self, amounts: Counts) -> Scores:
+    def around(self, amounts: CountArray) -> Scores:
         """For each node, the sum of `amounts` over its domain."""
         return self.totals(amounts)[self.codes]
 

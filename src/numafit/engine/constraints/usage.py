@@ -4,18 +4,18 @@ from collections.abc import Iterable
 
 from numafit.engine.constraints.catalog import Catalog, implied_claim, store
 from numafit.engine.constraints.limits import VolumeLimits
-from numafit.engine.constraints.node_counts import Tally
+from numafit.engine.constraints.node_counts import NodeCounts
 from numafit.model.constraints import VolumeId
 from numafit.model.pod import Pod
 from numafit.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeAttachment
 
 
-class Usage:
+class VolumeUsage:
     """A claim's volume changes as objects arrive, in any order, so each change moves the counts that rest on it."""
 
     def __init__(self, catalog: Catalog, limits: VolumeLimits) -> None:
         self._catalog, self._limits = catalog, limits
-        self.users: Tally[str] = Tally()  # by claim
+        self.users: NodeCounts[str] = NodeCounts()  # by claim
         self._implied: dict[str, PersistentVolumeClaim] = {}
         self._counted_as: dict[str, VolumeId | None] = {}  # for every claim in use
         self._claims_of: dict[str, set[str]] = {}  # by volume name

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from numafit.engine.constraints.capacity import Capacities
 from numafit.engine.constraints.catalog import Catalog, StorageObject, store
 from numafit.engine.constraints.limits import VolumeLimits
-from numafit.engine.constraints.table import Mask, NodeTable, Refused
-from numafit.engine.constraints.usage import Usage
+from numafit.engine.constraints.table import FilterMask, Mask, NodeTable
+from numafit.engine.constraints.usage import VolumeUsage
 from numafit.model.constraints import ClaimUse, Operator, Requirement
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
@@ -36,7 +36,7 @@ class Volumes:
     def __init__(self) -> None:
         self._table = NodeTable(())
         self._catalog, self._limits, self._capacities = Catalog(), VolumeLimits(), Capacities()
-        self.usage = Usage(self._catalog, self._limits)
+        self.usage = VolumeUsage(self._catalog, self._limits)
 
     def set_table(self, table: NodeTable) -> None:
         self._table = table
@@ -67,7 +67,7 @@ class Volumes:
                 return _refusal("couldn't mount persistentvolumeclaim {resource}, which {detail}", use.name, cause)
         return None
 
-    def refusals(self, pod: Pod) -> Iterator[Refused]:
+    def refusals(self, pod: Pod) -> Iterator[FilterMask]:
         claims = list(self._claims(pod))
         for _, claim in claims:
             if claim.spec.one_pod and claim.key in self.usage.users:
@@ -108,7 +108,7 @@ class Volumes:
             return f"is unbound and names the missing storage class {claim.spec.storage_class}"
         return "is unbound and does not wait for its first consumer"
 
-    def _reach(self, volume: PersistentVolume, zoned: bool) -> Iterator[Refused]:
+    def _reach(self, volume: PersistentVolume, zoned: bool) -> Iterator[FilterMask]:
         unmatched = ~self._table.matching(volume.affinity)
         yield _refusal("didn't match the node affinity of persistentvolume {resource}", volume.name), unmatched
         if zoned and volume.zones:
@@ -125,7 +125,7 @@ class Volumes:
             outside |= ~(own.accepted(listed) | (~own.present & newer.accepted(listed)))
         return labelled & outside
 
-    def _provision(self, claim: PersistentVolumeClaim, storage_class: StorageClass) -> Iterator[Refused]:
+    def _provision(self, claim: PersistentVolumeClaim, storage_class: StorageClass) -> Iterator[FilterMask]:
         table = self._table
         if not storage_class.driver or claim.spec.selects:
             cause = "it selects volumes by label" if storage_class.driver else "its storage class has no provisioner"

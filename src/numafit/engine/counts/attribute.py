@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from numafit.engine.counts.tenant import Tenant, Use, fill, totals
+from numafit.engine.counts.tenant import CountedPod, Use, fill, totals
 
 MAX_STEPS = 400  # beyond the first attribution, which is greedy
 MAX_SPLITS = 16  # of one pod's containers over the cells
@@ -15,8 +15,8 @@ MAX_SPLITS = 16  # of one pod's containers over the cells
 _Cost: TypeAlias = tuple[int, float, int]  # required pods left out, the share left unexplained, pods out of place
 
 
-class Claim(Struct, frozen=True):
-    tenant: Tenant
+class Candidate(Struct, frozen=True):
+    tenant: CountedPod
     required: bool  # the report must count it
     movable: bool  # it may be elsewhere than we think
 
@@ -32,7 +32,7 @@ class Attributions(Struct, frozen=True):
     exhaustive: bool  # there is no other as good
 
 
-def attribute(claims: Sequence[Claim], pool: Use, *, all_ways: bool) -> Attributions:
+def attribute(claims: Sequence[Candidate], pool: Use, *, all_ways: bool) -> Attributions:
     """Earlier claims are served first. Without `all_ways`, the first perfect attribution ends the search."""
     search = _Search(claims, pool, all_ways)
     search.run()
@@ -40,7 +40,7 @@ def attribute(claims: Sequence[Claim], pool: Use, *, all_ways: bool) -> Attribut
 
 
 class _Search:
-    def __init__(self, claims: Sequence[Claim], pool: Use, all_ways: bool) -> None:
+    def __init__(self, claims: Sequence[Candidate], pool: Use, all_ways: bool) -> None:
         self.claims = claims
         self.pool = pool
         self.all_ways = all_ways
@@ -88,7 +88,7 @@ class _Search:
                     yield (*shares, share), left - share, missing, moved + (home is not None) + scattered
         yield (*shares, None), left, missing + claim.required, moved
 
-    def _places(self, tenant: Tenant, left: Use) -> Iterator[tuple[Use, bool]]:
+    def _places(self, tenant: CountedPod, left: Use) -> Iterator[tuple[Use, bool]]:
         """Each container in one cell, or else the pod in any pieces."""
         homes = [[cell for cell in self.cells if _in_cell(part, cell) <= left] for part in tenant.parts]
         together = [(cell,) * len(homes) for cell in self.cells if all(cell in cells for cells in homes)]

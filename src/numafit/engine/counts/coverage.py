@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from numafit.engine.counts.fingerprint import fingerprinted
-from numafit.engine.counts.tenant import CERTAIN, Tenant, cpu_use, exclusive_cpus
+from numafit.engine.counts.tenant import CERTAIN, CountedPod, cpu_use, exclusive_cpus
 from numafit.model.placement import Mode, Placement
 from numafit.model.report import Counts, NodeReport
 
 
-def by_fingerprint(counts: Counts, tenants: Sequence[Tenant]) -> set[str] | None:
+def by_fingerprint(counts: Counts, tenants: Sequence[CountedPod]) -> set[str] | None:
     """The UIDs behind the fingerprint, or None if no likely set of pods gives it."""
     if not counts.fingerprint:
         return None
@@ -39,7 +39,7 @@ def by_fingerprint(counts: Counts, tenants: Sequence[Tenant]) -> set[str] | None
     return {tenant.pod.uid for tenant in covered.values()}
 
 
-def as_listed(report: NodeReport, tenants: Sequence[Tenant]) -> dict[str, Tenant]:
+def as_listed(report: NodeReport, tenants: Sequence[CountedPod]) -> dict[str, CountedPod]:
     """The pods whose CPUs the report lists, by UID, where it puts them."""
     by_uid = {tenant.pod.uid: tenant for tenant in tenants}
     # Of two pods of one name, the newer is meant only once it is admitted.

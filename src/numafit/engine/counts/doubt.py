@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from numafit.engine.counts.attribute import Attribution, Claim
+from numafit.engine.counts.attribute import Attribution, Candidate
 from numafit.engine.counts.reading import Reading
 from numafit.engine.counts.tenant import Use, cpu_use
 from numafit.engine.kubelet import Kubelet
@@ -35,7 +35,7 @@ def doubt(topology: Topology, kubelet: Kubelet, reading: Reading) -> Use:
     return chosen - certain
 
 
-def _rooms(topology: Topology, kubelet: Kubelet, claims: Sequence[Claim], way: Attribution) -> tuple[object, ...]:
+def _rooms(topology: Topology, kubelet: Kubelet, claims: Sequence[Candidate], way: Attribution) -> tuple[object, ...]:
     """What each cell has free, whatever its id."""
     free = cpu_use(topology, topology.online & ~kubelet.reserved_cpus)
     free.update((cell, device.resource) for device in topology.devices if device.healthy for cell in device.cells)

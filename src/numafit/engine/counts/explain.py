@@ -13,7 +13,7 @@ from numafit.engine.counts.coverage import as_listed, by_fingerprint
 from numafit.engine.counts.doubt import doubt
 from numafit.engine.counts.ids import make_up_ids
 from numafit.engine.counts.reading import Reading, read_counts
-from numafit.engine.counts.tenant import CERTAIN, Tenant, Use, cpu_use, new_tenant
+from numafit.engine.counts.tenant import CERTAIN, CountedPod, Use, counted_pod, cpu_use
 from numafit.engine.kubelet import Kubelet
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
@@ -29,7 +29,7 @@ class Explanation(Struct, frozen=True):
     # What the next call starts from.
     kubelet: Kubelet
     report: NodeReport
-    tenants: dict[str, Tenant]
+    tenants: dict[str, CountedPod]
     strangers: Use  # use in this report by pods that we never saw
     strangers_before: Use | None  # the same in the report before; None if there was none
 
@@ -67,12 +67,12 @@ def _tenants(
     residents: Sequence[tuple[Pod, Placement | None]],
     previous: Explanation | None,
     fresh: bool,
-) -> dict[str, Tenant]:
+) -> dict[str, CountedPod]:
     """Those that have left, then the residents."""
     known = dict(previous.tenants) if previous else {}
     if previous and previous.kubelet is not kubelet:  # new settings change what pods hold
         known = {
-            uid: structs.replace(new_tenant(kubelet, report, old.pod, old.placement), late=old.late)
+            uid: structs.replace(counted_pod(kubelet, report, old.pod, old.placement), late=old.late)
             for uid, old in known.items()
         }
     if fresh:
@@ -81,7 +81,7 @@ def _tenants(
     for pod, placement in residents:
         tenant = known.pop(pod.uid, None)
         if tenant is None or tenant.pod.request.containers != pod.request.containers:
-            tenant = new_tenant(kubelet, report, pod, placement)
+            tenant = counted_pod(kubelet, report, pod, placement)
             # Another scheduler's pod may reach us after the report that counts it, which its growth then shows.
             if previous and not fresh and (placement is not None or previous.strangers_before is None):
                 tenant = structs.replace(tenant, late=not tenant.admitted)
@@ -90,14 +90,14 @@ def _tenants(
     return {uid: structs.replace(tenant, gone=True, deleted=True) for uid, tenant in left} | present
 
 
-def _after_a_report(tenant: Tenant) -> Tenant:
+def _after_a_report(tenant: CountedPod) -> CountedPod:
     reports = CERTAIN if tenant.covered else tenant.reports + 1
     return structs.replace(tenant, late=False, covered=False, reports=reports if tenant.admitted or tenant.gone else 0)
 
 
 def _learn(
-    tenants: dict[str, Tenant], reading: Reading, exact: set[str] | None, fresh: bool
-) -> tuple[dict[str, Tenant], dict[str, Use]]:
+    tenants: dict[str, CountedPod], reading: Reading, exact: set[str] | None, fresh: bool
+) -> tuple[dict[str, CountedPod], dict[str, Use]]:
     """The tenants to remember, and by UID the use that this report shows."""
     claims, found = reading.claims, reading.found
     seen, learned = {}, {}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import structs
 
-from numafit.engine.counts.tenant import Tenant, Use, cpu_use, exclusive_cpus, fill, totals
+from numafit.engine.counts.tenant import CountedPod, Use, cpu_use, exclusive_cpus, fill, totals
 from numafit.engine.kubelet import Kubelet
 from numafit.model.cpuset import CpuSet, lowest
 from numafit.model.placement import Charge, ContainerPlacement, MemoryBlock, Mode, Placement
@@ -16,10 +16,10 @@ from numafit.model.resources import CPU, is_memory
 
 
 def make_up_ids(
-    kubelet: Kubelet, report: NodeReport, tenants: Sequence[Tenant], seen: Mapping[str, Use], unexplained: Use
+    kubelet: Kubelet, report: NodeReport, tenants: Sequence[CountedPod], seen: Mapping[str, Use], unexplained: Use
 ) -> tuple[dict[str, Placement], Placement]:
     """Disjoint placements for the live tenants and for the rest. `seen` has the tenants that the report counts."""
-    node = _Node(kubelet, report)
+    node = _MadeUpIds(kubelet, report)
     counted = [tenant for tenant in tenants if tenant.pod.uid in seen]
     # Those whose own ids still stand go first, and are not given to anybody else.
     counted.sort(key=lambda tenant: not node.has_ids(tenant, seen[tenant.pod.uid]))
@@ -36,11 +36,11 @@ def make_up_ids(
     return held, rest
 
 
-def _lasting(tenant: Tenant) -> list[str]:
+def _lasting(tenant: CountedPod) -> list[str]:
     return [container.name for container in tenant.pod.request.containers if container.role is not Role.INIT]
 
 
-class _Node:
+class _MadeUpIds:
     def __init__(self, kubelet: Kubelet, report: NodeReport) -> None:
         self.kubelet = kubelet
         self.topology = report.topology
@@ -51,7 +51,7 @@ class _Node:
         self.books = kubelet.empty_books
         self.groups: dict[int, tuple[int, ...]] = {}
 
-    def has_ids(self, tenant: Tenant, use: Use, counted: bool = True) -> bool:
+    def has_ids(self, tenant: CountedPod, use: Use, counted: bool = True) -> bool:
         """Whether its placement is complete, lies where `use` says, and is still free."""
         containers = tenant.placement.containers if tenant.placement else ()
         cpus, running = exclusive_cpus(containers), exclusive_cpus(each for each in containers if not each.init)
@@ -63,7 +63,7 @@ class _Node:
             and all(self.devices.isdisjoint(container.devices) for container in containers)
         )
 
-    def hold(self, tenant: Tenant, use: Use, *, counted: bool) -> Placement:
+    def hold(self, tenant: CountedPod, use: Use, *, counted: bool) -> Placement:
         placement = tenant.placement or Placement()
         if self.has_ids(tenant, use, counted):
             return self._placed(tenant, placement.containers)
@@ -77,7 +77,7 @@ class _Node:
         first = self._container(names[0], use, self.in_use if counted else 0)
         return self._placed(tenant, (first, *map(ContainerPlacement, names[1:])))
 
-    def expect(self, tenant: Tenant) -> Placement:
+    def expect(self, tenant: CountedPod) -> Placement:
         """A pod that the report does not count stays in its predicted cells, if they still have room."""
         if not tenant.peak:
             return Placement(self.mode, containers=tuple(map(ContainerPlacement, _lasting(tenant))))
@@ -93,7 +93,7 @@ class _Node:
     def hold_for_strangers(self, use: Use) -> Placement:
         return self._taken((self._container("", use, self.in_use),)) if use else Placement(self.mode)
 
-    def _placed(self, tenant: Tenant, containers: tuple[ContainerPlacement, ...]) -> Placement:
+    def _placed(self, tenant: CountedPod, containers: tuple[ContainerPlacement, ...]) -> Placement:
         if tenant.started:
             containers = tuple(structs.replace(each, blocks=()) if each.init else each for each in containers)
         placement = self._taken(containers)

@@ -20,7 +20,7 @@ Use: TypeAlias = Counter[tuple[int, str]]
 CERTAIN = 2  # a report may have been taken just before an admission that we heard of first; the next one cannot
 
 
-class Tenant(Struct, frozen=True):
+class CountedPod(Struct, frozen=True):
     pod: Pod
     placement: Placement | None
     parts: tuple[Counter[str], ...]  # what it holds while it runs, in pieces that the kubelet aligns separately
@@ -63,7 +63,7 @@ class Tenant(Struct, frozen=True):
         return self.visible(use) | Counter({key: amount for key, amount in use.items() if not is_memory(key[1])})
 
 
-def new_tenant(kubelet: Kubelet, report: NodeReport, pod: Pod, placement: Placement | None) -> Tenant:
+def counted_pod(kubelet: Kubelet, report: NodeReport, pod: Pod, placement: Placement | None) -> CountedPod:
     demand = kubelet.demand(pod.request)
     peak = kubelet.aligned(demand.pod)
     parts = [kubelet.aligned(ask) for ask in demand.containers if ask.role is not Role.INIT]
@@ -75,7 +75,7 @@ def new_tenant(kubelet: Kubelet, report: NodeReport, pod: Pod, placement: Placem
         use = Counter({key: amount for key, amount in use.items() if key[1] in peak})
         use |= cpu_use(report.topology, exclusive_cpus(placement.containers))
     may_span = report.kubelet.policy is not Policy.SINGLE_NUMA_NODE
-    tenant = Tenant(pod, placement, tuple(filter(None, parts)), sum(parts, Counter()), peak, may_span, use)
+    tenant = CountedPod(pod, placement, tuple(filter(None, parts)), sum(parts, Counter()), peak, may_span, use)
     # A placement made under other settings, or typed by hand, may not say where everything is.
     if use is not None and tenant.running - totals(use):
         return structs.replace(tenant, placement=None, use=None)

@@ -7,7 +7,7 @@ we cannot know. So beside such pods a prediction holds only if it holds in every
 from functools import lru_cache
 
 from numafit.engine.fit.fit import fit
-from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.nodes.state import NodeState
 from numafit.model.placement import Mode, Placement
 from numafit.model.refusal import Refusal
@@ -21,7 +21,7 @@ def kubelet_allocates(state: NodeState, placement: Placement) -> bool:
     return any((cpus and each.cpus) or each.blocks or each.devices for each in placement.containers)
 
 
-def safe_in_any_order(entry: NodeEntry, request: Request, planned: Placement) -> bool:
+def safe_in_any_order(entry: NodeInfo, request: Request, planned: Placement) -> bool:
     state = entry.state
     if state is None or not kubelet_allocates(state, planned):
         return True
@@ -31,10 +31,10 @@ def safe_in_any_order(entry: NodeEntry, request: Request, planned: Placement) ->
             staying.append(holding)
         elif uid in entry.confirmed:
             leaving.append(holding)
-        elif holding.guessed or uid not in entry.residents or entry.residents[uid].pod.terminating:
+        elif holding.guessed or uid not in entry.pods or entry.pods[uid].pod.terminating:
             return False
         else:
-            arriving.append(entry.residents[uid].pod.request)
+            arriving.append(entry.pods[uid].pod.request)
             books = books.release(holding.containers)
     if len(arriving) == 1 and not leaving:
         return True
@@ -45,7 +45,7 @@ def safe_in_any_order(entry: NodeEntry, request: Request, planned: Placement) ->
     return _every_order_fits(before, tuple(staying), tuple(leaving), tuple(arriving))
 
 
-def _cells_differ(entry: NodeEntry, state: NodeState, planned: Placement) -> bool:
+def _cells_differ(entry: NodeInfo, state: NodeState, planned: Placement) -> bool:
     """Whether a pod that is arriving or leaving has the kubelet's resources in other cells than the planned ones."""
     return any(
         holding.cells != planned.cells and (holding.exclusive_cpus or planned.exclusive_cpus or planned.pool_cells)
@@ -54,8 +54,8 @@ def _cells_differ(entry: NodeEntry, state: NodeState, planned: Placement) -> boo
     )
 
 
-def _stays(entry: NodeEntry, uid: str) -> bool:
-    return uid in entry.confirmed and uid in entry.residents and not entry.residents[uid].pod.terminating
+def _stays(entry: NodeInfo, uid: str) -> bool:
+    return uid in entry.confirmed and uid in entry.pods and not entry.pods[uid].pod.terminating
 
 
 @lru_cache(maxsize=256)

@@ -2,47 +2,47 @@
 
 from functools import lru_cache
 
-from numafit.engine.fit.pin.fit import Leaning, fit_pin
+from numafit.engine.fit.pin.fit import CellPreference, fit_pin
 from numafit.engine.fit.predict import cannot_bind, fit_predict
 from numafit.engine.fit.result import Fit, unbound_containers
 from numafit.engine.kubelet import demand_of, odd_size
 from numafit.engine.nodes.state import NodeState
-from numafit.engine.nodes.traits import Profile, profile_of
+from numafit.engine.nodes.traits import NodeTraits, traits_of
 from numafit.model.placement import Mode, Placement
 from numafit.model.refusal import Reason, Refusal
 from numafit.model.request import Request
 
-NO_LEANING = Leaning()
+NO_PREFERENCE = CellPreference()
 
 
 @lru_cache(maxsize=4096)
-def fit(state: NodeState | None, request: Request, leaning: Leaning = NO_LEANING) -> Fit | Refusal:
+def fit(state: NodeState | None, request: Request, preference: CellPreference = NO_PREFERENCE) -> Fit | Refusal:
     """A state of None is a node without a report."""
-    if refusal := ruled_out(profile_of(state), request):
+    if refusal := ruled_out(traits_of(state), request):
         return refusal
     if state is None:
         return Fit(Placement(containers=unbound_containers(request)))
     if state.machine.mode is Mode.PIN:
-        return fit_pin(state, request, leaning)
+        return fit_pin(state, request, preference)
     return fit_predict(state, request)
 
 
-def ruled_out(profile: Profile, request: Request) -> Refusal | None:
+def ruled_out(traits: NodeTraits, request: Request) -> Refusal | None:
     """Why no node of this kind takes the pod, however empty. Evictions cannot cure it."""
     alignment = request.alignment
-    if profile.cpu_step > 1 and not (demand := demand_of(request, profile.managers)).pooled:
+    if traits.cpu_step > 1 and not (demand := demand_of(request, traits.managers)).pooled:
         for ask in demand.containers:
-            if refusal := odd_size(ask.cpus, profile.cpu_step):
+            if refusal := odd_size(ask.cpus, traits.cpu_step):
                 return refusal
     if alignment.bind is None:
         return None
-    if profile.mode is None:
+    if traits.mode is None:
         return Refusal(Reason.NO_TOPOLOGY, "has no topology report; run the numafit agent there")
-    if profile.no_binding:
-        return profile.no_binding
-    if profile.unknown_setting and alignment.strict:
+    if traits.no_binding:
+        return traits.no_binding
+    if traits.unknown_setting and alignment.strict:
         text = "the kubelet has a setting that numafit cannot predict ({detail}); remove it, or use best-effort"
-        return Refusal(Reason.UNKNOWN_KUBELET_SETTING, text, detail=profile.unknown_setting)
-    if alignment.isolated and not profile.has_isolated:
+        return Refusal(Reason.UNKNOWN_KUBELET_SETTING, text, detail=traits.unknown_setting)
+    if alignment.isolated and not traits.has_isolated:
         return Refusal(Reason.ISOLATED_CPUS, "has no isolated CPUs; boot it with isolcpus")
-    return cannot_bind(request, profile.small_caches) if profile.mode is Mode.PREDICT else None
+    return cannot_bind(request, traits.small_caches) if traits.mode is Mode.PREDICT else None

@@ -24,7 +24,7 @@ from numafit.engine.nodes.state import NodeState
 from numafit.model.cpuset import CpuSet, union
 from numafit.model.placement import Charge, ContainerPlacement, Mode, Placement
 from numafit.model.refusal import Reason, Refusal
-from numafit.model.request import Bind, Policy, Qos, Request, Smt
+from numafit.model.request import CpuBindPolicy, Policy, Qos, Request, Smt
 
 
 def fit_predict(state: NodeState, request: Request) -> Fit | Refusal:
@@ -77,7 +77,7 @@ def cannot_bind(request: Request, small_caches: bool) -> Refusal | None:
         return None
     if request.qos is not Qos.GUARANTEED or not any(container.exclusive for container in request.containers):
         cause = "binds only Guaranteed pods with a whole number of CPUs"
-    elif alignment.bind is Bind.CELL or (alignment.bind is Bind.CACHE and small_caches):
+    elif alignment.bind is CpuBindPolicy.CELL or (alignment.bind is CpuBindPolicy.CACHE and small_caches):
         cause = f"has no {alignment.bind} binding"
     else:
         return None
@@ -128,6 +128,6 @@ def _unmet_policy(state: NodeState, request: Request, placement: Placement, cpus
 @lru_cache(maxsize=4096)
 def _cells_when_empty(machine: Machine, request: Request, cpu_count: int) -> int:
     empty = NodeState.empty(machine)
-    free = empty.unclaimed & machine.cpus_with_memory
+    free = empty.unassigned & machine.cpus_with_memory
     cpus = cpu_need(cpu_count, ((free & own).bit_count() for own in machine.cpus))
     return fewest_cells([cpus, *memory_needs(empty, request), *device_needs(empty, request)], len(machine.ids))

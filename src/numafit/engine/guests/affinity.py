@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from numafit.engine.guests.devices import same_sockets, take_devices
-from numafit.engine.guests.values import Affinity, DeviceRequest, Guest, Host
+from numafit.engine.guests.values import DeviceAffinity, DeviceRequest, Guest, Host
 from numafit.model.cpuset import CpuSet, mask_of, union
 
 MAX_STEPS = 5000
@@ -83,7 +83,9 @@ def _may_meet(needs: Sequence[_Need], chosen: CpuSet, spare: CpuSet, slots: int)
 
 
 def _device_needs(host: Host, requests: Sequence[DeviceRequest]) -> Iterator[_Need]:
-    bound = [(request, _usable(host, request)) for request in requests if request.affinity is not Affinity.PREFERRED]
+    bound = [
+        (request, _usable(host, request)) for request in requests if request.affinity is not DeviceAffinity.PREFERRED
+    ]
     # Requests that draw on the same pools, as the ports of one network do, compete for them.
     rivals = [(request, pools) for request, pools in bound if not request.providers]
     for shared in dict.fromkeys([*(pools for _, pools in rivals), union(pools for _, pools in rivals)]):
@@ -109,7 +111,9 @@ def _need_of(host: Host, requests: Sequence[DeviceRequest], pools: int) -> _Need
         if not pools >> index & 1:
             continue
         if pool.cell is not None:
-            supplies[same_sockets(host, 1 << pool.cell) if Affinity.SOCKET in policies else 1 << pool.cell] += pool.free
-        elif Affinity.LEGACY in policies:
+            supplies[same_sockets(host, 1 << pool.cell) if DeviceAffinity.SOCKET in policies else 1 << pool.cell] += (
+                pool.free
+            )
+        elif DeviceAffinity.LEGACY in policies:
             amount -= pool.free
     return _Need(amount, tuple(supplies.most_common()))

@@ -12,7 +12,7 @@ _NO_WHOLE_CORES = Refusal(Reason.SMT, "needs a whole core for each CPU, and the 
 _NOTHING_TO_PIN = Refusal(Reason.UNSUPPORTED, "has a cell with no dedicated CPU, which its thread policies need")
 
 
-class Attempt(Struct, frozen=True):
+class CellAttempt(Struct, frozen=True):
     """The compute node writes the page size and the pins into the request as it goes, even if a later check fails."""
 
     refusal: Refusal | None
@@ -20,16 +20,16 @@ class Attempt(Struct, frozen=True):
     pinned: bool = False
 
 
-def try_cell(host: Host, cell: HostCell, want: GuestCell) -> Attempt:
+def try_cell(host: Host, cell: HostCell, want: GuestCell) -> CellAttempt:
     page_kib = _choose_page_size(cell, want)
     if isinstance(page_kib, Refusal):
-        return Attempt(page_kib, want.page_kib)
+        return CellAttempt(page_kib, want.page_kib)
     shares = want.cpu_policy is not CpuPolicy.DEDICATED
     if shares and want.shared > cell.shared.bit_count():
-        return Attempt(_short_of_cpus("shared", want.shared, cell.shared.bit_count()), page_kib)
+        return CellAttempt(_short_of_cpus("shared", want.shared, cell.shared.bit_count()), page_kib)
     if want.is_pinned and (refusal := _check_pinning(cell, want)):
-        return Attempt(refusal, page_kib)
-    return Attempt(_check_ratios(host, cell, want) if shares else None, page_kib, want.is_pinned)
+        return CellAttempt(refusal, page_kib)
+    return CellAttempt(_check_ratios(host, cell, want) if shares else None, page_kib, want.is_pinned)
 
 
 def emulator_core_is_busy(cell: HostCell, want: GuestCell) -> bool:

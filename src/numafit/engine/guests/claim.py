@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from numafit.engine.guests.affinity import Affinities
-from numafit.engine.guests.cell import Attempt, emulator_core_is_busy
+from numafit.engine.guests.cell import CellAttempt, emulator_core_is_busy
 from numafit.engine.guests.values import Guest, GuestCell, HostCell
 from numafit.model.cpuset import lowest_id, mask_of
 from numafit.model.refusal import Reason, Refusal
@@ -29,10 +29,12 @@ BUSY_EMULATOR_CORE = _refusal("has room, but the compute node would isolate the 
 TOO_LONG = _refusal("may have room, but the compute node's own search is too long to follow")
 
 
-class Claim:
+class ComputeClaim:
     """The state of one search. `order` has the host's cells as the compute node tries them."""
 
-    def __init__(self, order: Sequence[HostCell], guest: Guest, attempt: Callable[[int, GuestCell], Attempt]) -> None:
+    def __init__(
+        self, order: Sequence[HostCell], guest: Guest, attempt: Callable[[int, GuestCell], CellAttempt]
+    ) -> None:
         self._order = order
         self._attempt = attempt  # takes a position in `order`
         self._host_ids = [cell.id for cell in order]

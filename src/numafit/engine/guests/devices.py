@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from numafit.engine.guests.values import Affinity, DeviceRequest, Host
+from numafit.engine.guests.values import DeviceAffinity, DeviceRequest, Host
 from numafit.model.cpuset import CpuSet, mask_of
 
 
@@ -37,12 +37,12 @@ def _in_reach(host: Host, request: DeviceRequest, cells: CpuSet, free: list[int]
     if not cells:
         return request.matching
     local = on(cells)
-    if request.affinity is Affinity.REQUIRED or suffice(local):
+    if request.affinity is DeviceAffinity.REQUIRED or suffice(local):
         return local
-    if request.affinity is Affinity.SOCKET:
+    if request.affinity is DeviceAffinity.SOCKET:
         return on(same_sockets(host, cells))
     near = on(cells, or_none=True)
-    if request.affinity is Affinity.LEGACY or suffice(near):
+    if request.affinity is DeviceAffinity.LEGACY or suffice(near):
         return near
     return near + [index for index in request.matching if index not in near]
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import cache
 
 from numafit.engine.guests.affinity import Affinities
-from numafit.engine.guests.cell import Attempt, emulator_core_is_busy, try_cell
-from numafit.engine.guests.claim import TOO_LONG, Claim
+from numafit.engine.guests.cell import CellAttempt, emulator_core_is_busy, try_cell
+from numafit.engine.guests.claim import TOO_LONG, ComputeClaim
 from numafit.engine.guests.devices import take_devices
 from numafit.engine.guests.values import DeviceRequest, Guest, GuestCell, Host, HostCell, Landing
 from numafit.model.cpuset import ids_of, mask_of, union
@@ -62,7 +62,7 @@ def _choose_cells(
     host: Host, order: Sequence[HostCell], guest: Guest, affinities: Affinities
 ) -> tuple[int, ...] | Refusal:
     @cache
-    def attempt(position: int, want: GuestCell) -> Attempt:
+    def attempt(position: int, want: GuestCell) -> CellAttempt:
         return try_cell(host, order[position], want)
 
     attempts = {
@@ -79,7 +79,7 @@ def _choose_cells(
     first = affinities.first_set([order[position].id for position in ids_of(union(options.values()))], size)
     if first == ():
         return _OUT_OF_REACH
-    cells = Claim(order, guest, attempt).follow(affinities)
+    cells = ComputeClaim(order, guest, attempt).follow(affinities)
     # Where every guest cell gets the same verdicts, mixing them up changes nothing: the first set that works wins.
     if cells is TOO_LONG and first and len(set(options.values())) == 1 and _have_one_page_size(attempts):
         return first
@@ -90,7 +90,7 @@ def _nearness(refusal: Refusal) -> float:
     return refusal.available / refusal.needed if refusal.needed else 1.0
 
 
-def _have_one_page_size(attempts: dict[GuestCell, list[Attempt]]) -> bool:
+def _have_one_page_size(attempts: dict[GuestCell, list[CellAttempt]]) -> bool:
     return all(len({each.page_kib for each in row} - {want.page_kib}) <= 1 for want, row in attempts.items())
 
 

@@ -19,7 +19,7 @@ class ThreadPolicy(StrEnum):
     REQUIRE = "require"
 
 
-class Affinity(StrEnum):
+class DeviceAffinity(StrEnum):
     """Where a device may be when the guest's own cells have too few."""
 
     REQUIRED = "required"  # nowhere else
@@ -111,7 +111,7 @@ class DeviceRequest(Struct, frozen=True):
     count: int
     matching: tuple[int, ...]
     withheld: frozenset[int] = frozenset()  # match, but must be asked for by type, as physical functions must
-    affinity: Affinity = Affinity.LEGACY
+    affinity: DeviceAffinity = DeviceAffinity.LEGACY
     providers: tuple[str, ...] = ()  # one for each device, if Placement chose them
 
 

@@ -28,7 +28,7 @@ class Admission(Struct, frozen=True):
     guessed: tuple[str, ...]  # device resources whose cells the kubelet picks at random
 
 
-class Machine(Struct, frozen=True):
+class NodeManagers(Struct, frozen=True):
     policy: Policy
     pod_scope: bool
     topology: TopologyManager
@@ -36,7 +36,7 @@ class Machine(Struct, frozen=True):
     devices: dict[str, DevicePool]
 
 
-class Attempt:
+class AdmissionAttempt:
     """The managers' state while one pod is admitted.
 
     At each arbitrary choice of devices it takes the way that `script` numbers, or the first when that has run out, and
@@ -45,7 +45,7 @@ class Attempt:
 
     def __init__(
         self,
-        machine: Machine,
+        machine: NodeManagers,
         free_cpus: CpuSet,
         books: MemoryBooks,
         taken_devices: frozenset[tuple[str, str]],

@@ -4,7 +4,7 @@ from itertools import accumulate
 
 from numafit.engine.kubelet.hints import Hints
 from numafit.engine.kubelet.packing import Packer
-from numafit.engine.kubelet.search import CellMask, Need
+from numafit.engine.kubelet.search import CellMask, HintNeed
 from numafit.engine.kubelet.spreading import take_spread
 from numafit.model.cpuset import CpuSet, ids_of, mask_of, union
 from numafit.model.kubelet import KubeletSettings
@@ -48,10 +48,10 @@ class CpuManager:
 
     def hints(self, count: int, free: CpuSet, reusable: CpuSet) -> Hints:
         pool = free | reusable
-        needs = [Need(count, [(cpus & pool).bit_count() for cpus in self._cells])]
+        needs = [HintNeed(count, [(cpus & pool).bit_count() for cpus in self._cells])]
         if reusable:
             homes = [int(cpus & reusable != 0) for cpus in self._cells]
-            needs.append(Need(sum(homes), homes))
+            needs.append(HintNeed(sum(homes), homes))
         width = self._widths[count] if count < len(self._widths) else len(self._packer.cells)
         sockets = -(-width // self._cells_a_socket) if self._cells_a_socket else 0
         return Hints((CPU,), needs, self._with_cpus, width, (), sockets)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from numafit.engine.kubelet.hints import Hints
-from numafit.engine.kubelet.search import CellMask, Need, fewest
+from numafit.engine.kubelet.search import CellMask, HintNeed, fewest
 from numafit.model.cpuset import ids_of, lowest_id, mask_of
 from numafit.model.topology import Topology
 
@@ -41,7 +41,7 @@ class DevicePool:
             self._widths[wanted] = fewest([self._need(wanted, self._homes)], self._all) or self._count
         return Hints((self.resource,), needs, self._all, self._widths[wanted])
 
-    def _need(self, count: int, ids: Collection[str]) -> Need:
+    def _need(self, count: int, ids: Collection[str]) -> HintNeed:
         per_cell = [0] * self._count
         spanning: dict[CellMask, int] = {}
         for id_ in ids:
@@ -50,7 +50,7 @@ class DevicePool:
                 spanning[homes] = spanning.get(homes, 0) + 1
             elif homes:
                 per_cell[homes.bit_length() - 1] += 1
-        return Need(count, per_cell, list(spanning.items()))
+        return HintNeed(count, per_cell, list(spanning.items()))
 
     def tiers(self, free: Sequence[str], cells: CellMask) -> Iterator[Sequence[str]]:
         """The free devices in the order that the kubelet uses them up."""

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from numafit.engine.kubelet.search import CellMask, Need, fewest, meets
+from numafit.engine.kubelet.search import CellMask, HintNeed, fewest, meets
 
 
 class Hints(Struct):
     """Every subset of `among` that meets the needs, and the sets in `fixed`."""
 
     resources: Sequence[str]  # of the first needs; the kubelet merges one copy of the hints for each
-    needs: Sequence[Need]
+    needs: Sequence[HintNeed]
     among: CellMask
     width: int  # a hint is preferred if it has this many cells
     fixed: Sequence[CellMask] = ()  # memory's cells and groups that are in use, which no other hint overlaps

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from numafit.engine.kubelet.admission import Admission, Attempt, Machine
+from numafit.engine.kubelet.admission import Admission, AdmissionAttempt, NodeManagers
 from numafit.engine.kubelet.books import MemoryBooks
 from numafit.engine.kubelet.cpus import CpuManager
 from numafit.engine.kubelet.demand import Ask, Demand, Managers, demand_of
@@ -37,7 +37,7 @@ class Kubelet:
 
         pod_scope = settings.pod_scope and settings.policy is not Policy.NONE
         pools = {resource: DevicePool(resource, topology) for resource in {d.resource for d in topology.devices}}
-        self._machine = Machine(settings.policy, pod_scope, TopologyManager(topology, settings), cpus, pools)
+        self._machine = NodeManagers(settings.policy, pod_scope, TopologyManager(topology, settings), cpus, pools)
         self.managers = Managers(
             settings.static_cpus, settings.static_memory, settings.pod_level_resource_managers, pod_scope
         )
@@ -65,7 +65,7 @@ class Kubelet:
             return _TOO_LARGE
         demand = demand_of(request, self.managers)
         free_cpus = self._machine.cpus.allocatable & ~taken_cpus
-        attempt = Attempt(self._machine, free_cpus, books, taken_devices, ())
+        attempt = AdmissionAttempt(self._machine, free_cpus, books, taken_devices, ())
         outcome = admit_pooled(attempt, demand) if demand.pooled else attempt.run(demand)
         if isinstance(outcome, Refusal) or not attempt.forks or not self._cells_decide:
             return outcome
@@ -74,14 +74,14 @@ class Kubelet:
             script = _next_script(attempt)
             if not script:
                 return outcome
-            attempt = Attempt(self._machine, free_cpus, books, taken_devices, script)
+            attempt = AdmissionAttempt(self._machine, free_cpus, books, taken_devices, script)
             if isinstance(other := attempt.run(demand), Refusal):
                 reason = other.reason
                 break
         return Refusal(reason, _UNLUCKY.format(reason=reason))
 
 
-def _next_script(attempt: Attempt) -> list[int]:
+def _next_script(attempt: AdmissionAttempt) -> list[int]:
     """The next way at the last choice that has one; empty when all were tried."""
     ways = [*attempt.script, *[0] * len(attempt.forks)]
     for depth in reversed(range(len(attempt.forks))):

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from numafit.engine.kubelet.books import UNKNOWN_MEMORY, Capacity, MemoryBooks
 from numafit.engine.kubelet.hints import Hint, Hints
-from numafit.engine.kubelet.search import CellMask, Need, complete, fewest, lowest_set
+from numafit.engine.kubelet.search import CellMask, HintNeed, complete, fewest, lowest_set
 from numafit.model.cpuset import ids_of
 from numafit.model.kubelet import KubeletSettings
 from numafit.model.resources import MEMORY, Amounts, hugepages_resource
@@ -43,11 +43,11 @@ def memory_capacity(topology: Topology, settings: KubeletSettings) -> Capacity:
 def _width(capacity: Capacity, wanted: Amounts) -> int:
     empty = MemoryBooks.empty(capacity)
     count = len(capacity.cell_ids)
-    return fewest([Need(size, empty.free(resource)) for resource, size in wanted], (1 << count) - 1) or count
+    return fewest([HintNeed(size, empty.free(resource)) for resource, size in wanted], (1 << count) - 1) or count
 
 
 def memory_hints(books: MemoryBooks, wanted: Amounts, reusable: Reusable) -> Hints:
-    needs = [Need(size, books.free(resource)) for resource, size in wanted]
+    needs = [HintNeed(size, books.free(resource)) for resource, size in wanted]
     unused = alone = 0
     fixed = []
     for cell, group in enumerate(books.groups):
@@ -65,7 +65,7 @@ def memory_hints(books: MemoryBooks, wanted: Amounts, reusable: Reusable) -> Hin
     return Hints([resource for resource, _ in wanted], needs, unused, _width(books.capacity, wanted), fixed)
 
 
-def _covers(needs: list[Need], wanted: Amounts, cells: CellMask, reusable: Reusable) -> bool:
+def _covers(needs: list[HintNeed], wanted: Amounts, cells: CellMask, reusable: Reusable) -> bool:
     return all(
         need.supply(cells) + reusable.get((cells, resource), 0) >= size
         for need, (resource, size) in zip(needs, wanted, strict=True)

@@ -10,14 +10,14 @@ from itertools import accumulate
 
 from msgspec import Struct
 
-from numafit.engine.kubelet.search import CellMask, Need, complete, meets
+from numafit.engine.kubelet.search import CellMask, HintNeed, complete, meets
 from numafit.model.cpuset import ids_of
 
 
 class Family(Struct):
     """The hints of one resource: every subset of `among` that meets the needs."""
 
-    needs: Sequence[Need]
+    needs: Sequence[HintNeed]
     among: CellMask
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from numafit.engine.kubelet.admission import Admission, Attempt
+from numafit.engine.kubelet.admission import Admission, AdmissionAttempt
 from numafit.engine.kubelet.cpus import CpuManager
 from numafit.engine.kubelet.demand import Ask, Demand
 from numafit.engine.kubelet.refusals import rejected
@@ -18,7 +18,7 @@ from numafit.model.resources import CPU, Amounts
 POOL = "(pod)"  # holds the CPUs that no container gets; no container can have this name
 
 
-def admit_pooled(attempt: Attempt, demand: Demand) -> Admission | Refusal:
+def admit_pooled(attempt: AdmissionAttempt, demand: Demand) -> Admission | Refusal:
     pod, asks = demand.pod, demand.containers
     cpus_run_out = pod.cpus and _runs_out(
         ((CPU, pod.cpus),), [(a.role, ((CPU, a.cpus),) if a.cpus else ()) for a in asks]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from numafit.engine.kubelet.books import MemoryBooks
 from numafit.engine.kubelet.hints import Hints
-from numafit.engine.kubelet.search import Need
+from numafit.engine.kubelet.search import HintNeed
 from numafit.model.refusal import Reason, Refusal
 from numafit.model.resources import CPU, Amounts
 
@@ -51,7 +51,7 @@ def no_memory(books: MemoryBooks, wanted: Amounts, one_cell: bool) -> Refusal:
     return rejected(reason, why, resource, size)
 
 
-def _most(need: Need, width: int) -> int:
+def _most(need: HintNeed, width: int) -> int:
     return sum(sorted(need.gains())[-width:])
 
 

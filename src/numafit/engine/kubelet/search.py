@@ -13,7 +13,7 @@ Completion: TypeAlias = Callable[[CellMask, CellMask, int], CellMask | None]
 """Given the cells to keep, the optional ones and how many of those may join: any valid set, or None."""
 
 
-class Need(Struct):
+class HintNeed(Struct):
     """An amount that a set of cells must supply."""
 
     amount: int
@@ -53,11 +53,11 @@ class Need(Struct):
         )
 
 
-def meets(needs: Sequence[Need], cells: CellMask) -> bool:
+def meets(needs: Sequence[HintNeed], cells: CellMask) -> bool:
     return all(need.supply(cells) >= need.amount for need in needs)
 
 
-def complete(needs: Sequence[Need], kept: CellMask, optional: CellMask, room: int) -> CellMask | None:
+def complete(needs: Sequence[HintNeed], kept: CellMask, optional: CellMask, room: int) -> CellMask | None:
     """Any set that meets the needs with `kept` and at most `room` optional cells."""
     short = [(need, missing) for need in needs if (missing := need.amount - need.supply(kept)) > 0]
     if not short:
@@ -84,7 +84,7 @@ def _within_reach(rows: Sequence[Sequence[float]], goals: Sequence[int], cells: 
     )
 
 
-def fewest(needs: Sequence[Need], among: CellMask, kept: CellMask = 0) -> int | None:
+def fewest(needs: Sequence[HintNeed], among: CellMask, kept: CellMask = 0) -> int | None:
     """The size of the smallest set that contains `kept` and meets the needs."""
     if not meets(needs, among):
         return None

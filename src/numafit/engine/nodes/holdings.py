@@ -14,13 +14,13 @@ from numafit.model.refusal import Refusal
 from numafit.model.report import NodeReport, ReportedPod
 
 
-class Resident(Struct, frozen=True):
+class PodInfo(Struct, frozen=True):
     pod: Pod
     placement: Placement | None  # planned or predicted; None if another scheduler bound the pod
 
 
 def settle(
-    empty: NodeState, report: NodeReport, residents: Mapping[str, Resident], ended: Container[str]
+    empty: NodeState, report: NodeReport, residents: Mapping[str, PodInfo], ended: Container[str]
 ) -> tuple[dict[str, Placement], NodeState]:
     """Holdings by UID, and the state that they add up to. `residents` is in the order of binding."""
     holdings, state = {}, empty
@@ -38,7 +38,7 @@ def settle(
     return holdings, state
 
 
-def expected_holding(state: NodeState, resident: Resident) -> Placement:
+def expected_holding(state: NodeState, resident: PodInfo) -> Placement:
     """What a pod holds until a report says otherwise."""
     machine, request = state.machine, resident.pod.request
     placement = _planned(machine, resident)
@@ -70,7 +70,7 @@ def mispredicted(machine: Machine, predicted: Placement | None, reported: Report
     return any(real.get(each.name, (0, ())) != (each.cpus, each.mems) for each in predicted.containers if not each.init)
 
 
-def _planned(machine: Machine, resident: Resident) -> Placement | None:
+def _planned(machine: Machine, resident: PodInfo) -> Placement | None:
     """Its placement, unless the kubelet has changed mode since, which voids it."""
     placement = resident.placement
     if placement is None or placement.mode not in (machine.mode, None):
@@ -79,7 +79,7 @@ def _planned(machine: Machine, resident: Resident) -> Placement | None:
     return placement if says_something or (placement.mode and not placement.charges) else None
 
 
-def _as_reported(state: NodeState, reported: ReportedPod, resident: Resident | None) -> Placement:
+def _as_reported(state: NodeState, reported: ReportedPod, resident: PodInfo | None) -> Placement:
     machine, containers = state.machine, reported.containers
     managed = _block_charges(state, containers)
     planned = resident and _planned(machine, resident)

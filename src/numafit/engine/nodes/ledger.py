@@ -8,9 +8,9 @@ from functools import partial
 from msgspec import structs
 
 from numafit.engine.constraints import ClusterObject, ConstraintIndex
-from numafit.engine.nodes.holdings import Resident
-from numafit.engine.nodes.node_info import NodeEntry
-from numafit.engine.plugins.fragmentation.workload import Mix
+from numafit.engine.nodes.holdings import PodInfo
+from numafit.engine.nodes.node_info import NodeInfo
+from numafit.engine.plugins.fragmentation.workload import WorkloadMix
 from numafit.engine.search.index.arrays import Arrays
 from numafit.engine.search.index.evictable import Evictable
 from numafit.model.node import Node
@@ -35,16 +35,16 @@ class Ledger:
     """Only `place`, `remove`, `claim` and `drop_claim` may be called inside a trial."""
 
     def __init__(self) -> None:
-        self.entries: dict[str, NodeEntry] = {}
-        self.homes: dict[str, NodeEntry] = {}  # by the UID of each resident
-        self.claimed: dict[str, NodeEntry] = {}  # by the UID of each claim
+        self.entries: dict[str, NodeInfo] = {}
+        self.node_of: dict[str, NodeInfo] = {}  # by the UID of each resident
+        self.nominated_to: dict[str, NodeInfo] = {}  # by the UID of each claim
         self.queue_use: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.priorities: Counter[int] = Counter()  # how many residents have each
-        self.mix = Mix()
+        self.mix = WorkloadMix()
         self.mispredictions = 0
         self._constraints = ConstraintIndex(self._placed)
         self._arrays = Arrays()
-        self._dirty: set[NodeEntry] = set()
+        self._dirty: set[NodeInfo] = set()
         self._evictable: dict[float, Evictable] = {}
         self._members_changed = self._nodes_changed = False
         self._undo: list[Callable[[], None]] = []
@@ -105,19 +105,19 @@ class Ledger:
     def set_object(self, obj: ClusterObject, *, present: bool) -> None:
         (self._constraints.apply if present else self._constraints.delete)(obj)
 
-    def await_report(self, entry: NodeEntry) -> None:
+    def await_report(self, entry: NodeInfo) -> None:
         entry.awaiting_report = True
         self._dirty.add(entry)
 
     def place(self, pod: Pod, node: str, placement: Placement | None) -> None:
         entry = self._editing(self._entry(node))
-        entry.add(Resident(pod, placement))
+        entry.add(PodInfo(pod, placement))
         self._count(pod, entry, 1)
 
     def update(self, pod: Pod) -> bool:
         """Take a newer copy of a placed pod, which keeps its placement. Says whether room may have changed."""
-        entry = self.homes[pod.uid]
-        self._count(entry.residents[pod.uid].pod, entry, -1)
+        entry = self.node_of[pod.uid]
+        self._count(entry.pods[pod.uid].pod, entry, -1)
         if changed := entry.update(pod):
             self._dirty.add(entry)
         self._count(pod, entry, 1)
@@ -126,8 +126,8 @@ class Ledger:
 
     def remove(self, uid: str, *, may_run_on: bool = False) -> None:
         """A pod that `may_run_on`, as a force-deleted one does, keeps its CPUs until the report drops it."""
-        entry = self._editing(self.homes[uid])
-        self._count(entry.residents[uid].pod, entry, -1)
+        entry = self._editing(self.node_of[uid])
+        self._count(entry.pods[uid].pod, entry, -1)
         entry.remove(uid, may_run_on=may_run_on)
         self._changed(entry)
 
@@ -137,22 +137,22 @@ class Ledger:
         entry.mark_ended(pod, exists=exists)
         self._changed(entry)
 
-    def claim(self, pod: Pod, node: str, placement: Placement | None) -> None:
+    def nominate(self, pod: Pod, node: str, placement: Placement | None) -> None:
         """Keep room for a pod that cannot be bound yet."""
-        self.drop_claim(pod.uid)
+        self.drop_nomination(pod.uid)
         entry = self._editing(self._entry(node))
-        entry.claims[pod.uid] = Resident(pod, placement)
+        entry.nominated[pod.uid] = PodInfo(pod, placement)
         entry.charge(pod, 1)
-        self._count_claim(pod, entry, 1)
+        self._count_nomination(pod, entry, 1)
 
-    def drop_claim(self, uid: str) -> Resident | None:
-        if (entry := self.claimed.get(uid)) is None:
+    def drop_nomination(self, uid: str) -> PodInfo | None:
+        if (entry := self.nominated_to.get(uid)) is None:
             return None
-        claim = self._editing(entry).claims.pop(uid)
-        entry.charge(claim.pod, -1)
-        self._count_claim(claim.pod, entry, -1)
+        nominate = self._editing(entry).nominated.pop(uid)
+        entry.charge(nominate.pod, -1)
+        self._count_nomination(nominate.pod, entry, -1)
         self._changed(entry)
-        return claim
+        return nominate
 
     @contextmanager
     def trial(self) -> Iterator[Trial]:
@@ -169,43 +169,43 @@ class Ledger:
             if not trials:
                 self._undo.clear()
 
-    def _entry(self, name: str) -> NodeEntry:
-        return self.entries.get(name) or self.entries.setdefault(name, NodeEntry(name))
+    def _entry(self, name: str) -> NodeInfo:
+        return self.entries.get(name) or self.entries.setdefault(name, NodeInfo(name))
 
-    def _changed(self, entry: NodeEntry) -> None:
+    def _changed(self, entry: NodeInfo) -> None:
         self._dirty.add(entry)
         if entry.unused and not self._trials:
             self.entries.pop(entry.name, None)
 
-    def _outdate_evictable(self, entry: NodeEntry) -> None:
+    def _outdate_evictable(self, entry: NodeInfo) -> None:
         for each in self._evictable.values():
             each.stale.add(entry)
 
-    def _editing(self, entry: NodeEntry) -> NodeEntry:
+    def _editing(self, entry: NodeInfo) -> NodeInfo:
         self._dirty.add(entry)
         if self._trials:
             self._undo.append(partial(self._restore, entry, entry.save()))
         return entry
 
-    def _restore(self, entry: NodeEntry, saved: dict[str, object]) -> None:
+    def _restore(self, entry: NodeInfo, saved: dict[str, object]) -> None:
         entry.restore(saved)
         self._dirty.add(entry)
 
-    def _count(self, pod: Pod, entry: NodeEntry, sign: int) -> None:
-        self._register(self.homes, pod, entry, sign)
+    def _count(self, pod: Pod, entry: NodeInfo, sign: int) -> None:
+        self._register(self.node_of, pod, entry, sign)
         self.priorities[pod.priority or 0] += sign
         if pod.queue:
             self.queue_use[pod.queue].update({name: sign * amount for name, amount in ((PODS, 1), *pod.request.total)})
         if self._trials:
             self._undo.append(partial(self._count, pod, entry, -sign))
 
-    def _count_claim(self, pod: Pod, entry: NodeEntry, sign: int) -> None:
+    def _count_nomination(self, pod: Pod, entry: NodeInfo, sign: int) -> None:
         """A claim also keeps its host ports, volumes and anti-affinity."""
-        self._register(self.claimed, pod, entry, sign)
+        self._register(self.nominated_to, pod, entry, sign)
         if self._trials:
-            self._undo.append(partial(self._count_claim, pod, entry, -sign))
+            self._undo.append(partial(self._count_nomination, pod, entry, -sign))
 
-    def _register(self, table: dict[str, NodeEntry], pod: Pod, entry: NodeEntry, sign: int) -> None:
+    def _register(self, table: dict[str, NodeInfo], pod: Pod, entry: NodeInfo, sign: int) -> None:
         if sign > 0:
             table[pod.uid] = entry
             self._constraints.add_pod(pod, entry.name)
@@ -214,8 +214,8 @@ class Ledger:
             self._constraints.remove_pod(pod, entry.name)
 
     def _placed(self) -> Iterator[tuple[Pod, str]]:
-        yield from ((entry.residents[uid].pod, entry.name) for uid, entry in self.homes.items())
-        yield from ((entry.claims[uid].pod, entry.name) for uid, entry in self.claimed.items())
+        yield from ((entry.pods[uid].pod, entry.name) for uid, entry in self.node_of.items())
+        yield from ((entry.nominated[uid].pod, entry.name) for uid, entry in self.nominated_to.items())
 
     def _refresh_columns(self) -> None:
         if self._members_changed:

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from numafit.engine.counts import Explanation, explain_counts
 from numafit.engine.kubelet import MemoryBooks
-from numafit.engine.nodes.holdings import Resident, expected_holding, mispredicted, once_started, settle
+from numafit.engine.nodes.holdings import PodInfo, expected_holding, mispredicted, once_started, settle
 from numafit.engine.nodes.machine import machine_for
 from numafit.engine.nodes.state import NodeState
 from numafit.model.node import Node
@@ -25,7 +25,7 @@ _REBOOTED = Refusal(Reason.AGENT_DOWN, "its numafit agent has not reported since
 _NO_AGENT = Refusal(Reason.NO_TOPOLOGY, "nothing there would enforce a binding; run the numafit agent on it")
 
 
-class NodeEntry:
+class NodeInfo:
     """It exists as soon as anything names the node: pods and reports may come before their Node, or outlive it.
 
     Only the ledger changes it.
@@ -37,8 +37,8 @@ class NodeEntry:
         self.reports: dict[Source, NodeReport] = {}
         self.report: NodeReport | None = None  # the one in force
         self.agent_down = False
-        self.residents: dict[str, Resident] = {}  # by UID, in the order of binding
-        self.claims: dict[str, Resident] = {}  # room kept for pods that wait; it may overlap what residents hold
+        self.pods: dict[str, PodInfo] = {}  # by UID, in the order of binding
+        self.nominated: dict[str, PodInfo] = {}  # room kept for pods that wait; it may overlap what residents hold
         self.requested: dict[str, int] = {}  # by residents and claims
         self.ended: dict[str, Pod | None] = {}  # pods that a late report may still list; None once deleted
         self.confirmed: frozenset[str] = frozenset()  # the UIDs in the report
@@ -67,10 +67,10 @@ class NodeEntry:
         return self._state
 
     @property
-    def state_with_claims(self) -> NodeState | None:
+    def state_with_nominated(self) -> NodeState | None:
         state = self.state
-        for claim in self.claims.values():
-            state = state and state.holding(expected_holding(state, claim))
+        for nominate in self.nominated.values():
+            state = state and state.holding(expected_holding(state, nominate))
         return state
 
     @property
@@ -79,7 +79,7 @@ class NodeEntry:
 
     @property
     def unused(self) -> bool:
-        return not (self.node or self.reports or self.residents or self.claims or self.ended or self.agent_down)
+        return not (self.node or self.reports or self.pods or self.nominated or self.ended or self.agent_down)
 
     def shortage(self, pod: Pod) -> Refusal | None:
         """The first of the node's totals that has no room for the pod."""
@@ -107,15 +107,15 @@ class NodeEntry:
             return
         listed = {pod.uid: pod for pod in self.report.pods} if self.report else {}
         if self._state:
-            for uid in listed.keys() & self.residents.keys() - self.confirmed:
-                self.mispredictions += mispredicted(self._state.machine, self.residents[uid].placement, listed[uid])
+            for uid in listed.keys() & self.pods.keys() - self.confirmed:
+                self.mispredictions += mispredicted(self._state.machine, self.pods[uid].placement, listed[uid])
         self.confirmed = frozenset(listed)
         self.ended = {uid: pod for uid, pod in self.ended.items() if pod or uid in listed}
         self._settled = self.awaiting_report = False
 
-    def add(self, resident: Resident) -> None:
+    def add(self, resident: PodInfo) -> None:
         uid = resident.pod.uid
-        self.residents[uid] = resident
+        self.pods[uid] = resident
         self.charge(resident.pod, 1)
         planned_here = resident.placement if not resident.pod.node else None
         if not planned_here and (uid in self.confirmed or self._has_counts):
@@ -126,10 +126,10 @@ class NodeEntry:
 
     def update(self, pod: Pod) -> bool:
         """Take a newer copy of a resident, and say whether that changed what is free."""
-        old = self.residents[pod.uid].pod
+        old = self.pods[pod.uid].pod
         if changed := (old.request, old.admitted, old.phase) != (pod.request, pod.admitted, pod.phase):
             self._explain(pod.uid)
-        self.residents[pod.uid] = Resident(pod, self.residents[pod.uid].placement)
+        self.pods[pod.uid] = PodInfo(pod, self.pods[pod.uid].placement)
         if not changed:
             return False
         self.charge(old, -1)
@@ -147,7 +147,7 @@ class NodeEntry:
 
     def remove(self, uid: str, *, may_run_on: bool) -> None:
         self._explain(uid)
-        self.charge(self.residents.pop(uid).pod, -1)
+        self.charge(self.pods.pop(uid).pod, -1)
         self.awaiting_report = False
         if not (may_run_on and uid in self.confirmed) or self._has_counts:
             self._release(uid)
@@ -160,12 +160,12 @@ class NodeEntry:
         if pod.uid in self.confirmed or self._has_counts:
             self._release(pod.uid)
 
-    def without(self, uids: Iterable[str]) -> "NodeEntry":
+    def without(self, uids: Iterable[str]) -> "NodeInfo":
         """A copy from which these residents have gone."""
-        shadow = NodeEntry(self.name)
+        shadow = NodeInfo(self.name)
         shadow.restore(self.save())
         for uid in uids:
-            shadow.charge(shadow.residents.pop(uid).pod, -1)
+            shadow.charge(shadow.pods.pop(uid).pod, -1)
             shadow._drop_holding(uid)
         return shadow
 
@@ -214,10 +214,10 @@ class NodeEntry:
         empty = NodeState.empty(machine_for(report.topology, report.kubelet, report.counts_only))
         empty = structs.replace(empty, unplanned=report.unplanned, no_binding=self._no_binding(report))
         if report.counts is None:
-            self._holdings, self._state = settle(empty, report, self.residents, self.ended)
+            self._holdings, self._state = settle(empty, report, self.pods, self.ended)
             return
         pods = [(pod, pod.placement) for pod in self.ended.values() if pod]
-        pods += [(resident.pod, resident.placement) for resident in self.residents.values()]
+        pods += [(resident.pod, resident.placement) for resident in self.pods.values()]
         found = self._explanation = explain_counts(empty.machine.kubelet, report, pods, previous)
         self._holdings = found.held | {UNEXPLAINED: found.unexplained}
         self._state = reduce(NodeState.holding, self._holdings.values(), empty)

@@ -2,11 +2,11 @@
 
 from msgspec import structs
 
-from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.nodes.node_info import NodeInfo
 from numafit.model.placement import Placement
 
 
-def published(entry: NodeEntry, placement: Placement | None) -> Placement:
+def published(entry: NodeInfo, placement: Placement | None) -> Placement:
     """Without the CPU and device ids that were made up for a node that reports only counts."""
     if placement is None:
         return Placement()
@@ -16,7 +16,7 @@ def published(entry: NodeEntry, placement: Placement | None) -> Placement:
     return structs.replace(placement, containers=containers)
 
 
-def as_it_stands(entry: NodeEntry, placement: Placement) -> Placement:
+def as_it_stands(entry: NodeInfo, placement: Placement) -> Placement:
     """With the CPUs of a `cell` binding as they are now, since exclusive pods take from them and give back."""
     if not (placement.pool_cells and (state := entry.state)):
         return placement

@@ -57,7 +57,7 @@ class NodeState(Struct, frozen=True, cache_hash=True):
         return self.pool & ~self.machine.reserved
 
     @property
-    def unclaimed(self) -> CpuSet:
+    def unassigned(self) -> CpuSet:
         """What may become exclusive, isolated CPUs included."""
         taken = self.exclusive | self.machine.reserved | (self.bound[0] if self.bound else 0)
         return (self.machine.pool | self.machine.isolated) & ~taken
@@ -72,7 +72,7 @@ class NodeState(Struct, frozen=True, cache_hash=True):
 
     def exclusive_room(self) -> list[int]:
         """How many CPUs each cell can give up from the shared pool and still serve its `cell` pods."""
-        free = self.unclaimed & ~self.machine.isolated
+        free = self.unassigned & ~self.machine.isolated
         room = [(free & cpus).bit_count() for cpus in self.machine.cpus]
         for position, load in self.pool_load:
             spare = (self.pool & self.machine.cpus[position]).bit_count() - max(1, -(-load // 1000))

@@ -13,7 +13,7 @@ from numafit.model.request import Policy
 from numafit.model.resources import MEMORY
 
 
-class Profile(Struct, frozen=True, cache_hash=True):
+class NodeTraits(Struct, frozen=True, cache_hash=True):
     mode: Mode | None = None  # None for a node without a report
     no_binding: Refusal | None = None
     unknown_setting: str = ""
@@ -30,15 +30,15 @@ class Profile(Struct, frozen=True, cache_hash=True):
     roomiest: tuple[int, int] = (0, 0)  # CPUs and bytes that one cell of the empty machine surely holds
 
 
-_NO_REPORT = Profile()
+_NO_REPORT = NodeTraits()
 
 
-def profile_of(state: NodeState | None) -> Profile:
-    return _profile(state.machine, state.no_binding, state.books.grouped) if state else _NO_REPORT
+def traits_of(state: NodeState | None) -> NodeTraits:
+    return _traits(state.machine, state.no_binding, state.books.grouped) if state else _NO_REPORT
 
 
 @lru_cache(maxsize=2048)
-def _profile(machine: Machine, no_binding: Refusal | None, grouped_memory: bool) -> Profile:
+def _traits(machine: Machine, no_binding: Refusal | None, grouped_memory: bool) -> NodeTraits:
     settings = machine.settings
     simple_devices = all(
         len(device.cells) == 1 and machine.cpus[machine.position[device.cells[0]]]
@@ -46,7 +46,7 @@ def _profile(machine: Machine, no_binding: Refusal | None, grouped_memory: bool)
     )
     equal_self_distances = len({row[position] for position, row in enumerate(machine.distances)}) == 1
     usable = NodeState.empty(machine).bindable & machine.cpus_with_memory
-    return Profile(
+    return NodeTraits(
         mode=machine.mode,
         no_binding=no_binding,
         unknown_setting=", ".join(settings.unknown),

@@ -22,7 +22,7 @@ class BestFit(Plugin):
     def cost(self, sites: Sites) -> Floats | None:
         if not self._weight:
             return None
-        arrays, devices = sites.question.arrays, sites.question.devices if self._counts_devices else ()
+        arrays, devices = sites.context.arrays, sites.context.devices if self._counts_devices else ()
         memory = sites.free(MEMORY)
         free = sites.free(CPU) / arrays.scale(CPU)
         free += np.where(memory < UNKNOWN_MEMORY / 2, memory, 0) / arrays.scale(MEMORY)

@@ -20,7 +20,7 @@ class Binpack(Plugin):
         }
 
     def cost(self, sites: Sites) -> Floats | None:
-        asked = [(name, amount) for name, amount in sites.question.request.total if self._weights.get(name)]
+        asked = [(name, amount) for name, amount in sites.context.request.total if self._weights.get(name)]
         if not (asked and self._weight):
             return None
         used = sum((self._weights[name] * sites.node_use(name, amount) for name, amount in asked), np.zeros(len(sites)))

@@ -21,11 +21,11 @@ class NodeOrder(Plugin):
     def cost(self, sites: Sites) -> Floats | None:
         terms = [
             self.preferences[name] * (100 - scores.take(sites.column))
-            for name, scores in sites.question.preferences.items()
+            for name, scores in sites.context.preferences.items()
             if name in self.preferences
         ]
         if self._least or self._most or self._balanced:
-            total = dict(sites.question.request.total)
+            total = dict(sites.context.request.total)
             cpu, memory = (sites.node_use(resource, total.get(resource, 0)) for resource in (CPU, MEMORY))
             used = (cpu + memory) * 50
             terms += [self._least * used, self._most * (100 - used), self._balanced * 50 * np.abs(cpu - memory)]

@@ -11,7 +11,7 @@ class NumaAware(Plugin):
         self._weight = arguments.number("numa-aware.weight", "weight", default=1)
 
     def cost(self, sites: Sites) -> Floats | None:
-        if not self._weight or sites.question.request.alignment.policy is Policy.NONE:
+        if not self._weight or sites.context.request.alignment.policy is Policy.NONE:
             return None
         # One cell against two is 50 points, as in Volcano, whose scale depends on the other candidates.
         return self._weight * 100 * (1 - 1 / sites.width)

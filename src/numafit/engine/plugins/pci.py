@@ -28,8 +28,8 @@ class Pci(Plugin):
         )
 
     def cost(self, sites: Sites) -> Floats | None:
-        devices = sites.question.devices
-        if not (self._weight and devices) or any(name in devices for name, _ in sites.question.request.total):
+        devices = sites.context.devices
+        if not (self._weight and devices) or any(name in devices for name, _ in sites.context.request.total):
             return None
         node = sum((np.maximum(sites.node_free(name), 0) for name in devices), np.zeros(len(sites)))
         cell = np.minimum(node, sum((sites.free(name) for name in devices), np.zeros(len(sites))))

@@ -8,7 +8,7 @@ from msgspec import Struct
 from numafit.engine.fit.fit import ruled_out
 from numafit.engine.nodes.node_info import insufficient
 from numafit.engine.search.index.arrays import Bools, Ints
-from numafit.engine.search.index.cell_minimums import outlooks
+from numafit.engine.search.index.cell_minimums import minimums_table
 from numafit.engine.search.search import Search
 from numafit.model.refusal import Reason, Refusal
 from numafit.model.resources import PODS, describe_amount
@@ -17,7 +17,7 @@ _MOST_CELLS_SHOWN = 8
 _OWN_SUBJECTS = ("the ", "its ", "no ", "nothing ", "isolated ")  # of refusals that are whole sentences
 
 
-class Tally(Struct, frozen=True):
+class NodeGroup(Struct, frozen=True):
     refusal: Refusal  # that of the nearest miss
     count: int
     nearest: str  # the node that it was said of
@@ -31,21 +31,23 @@ class Tally(Struct, frozen=True):
         return f"{self.count} node(s){colon} {self.refusal}{cells}"
 
 
-def tally(search: Search) -> list[Tally]:
+def diagnose(search: Search) -> list[NodeGroup]:
     """After `search.best()` found nothing. The largest group comes first."""
-    groups: dict[tuple[Reason, str, str, str], Tally] = {}
+    groups: dict[tuple[Reason, str, str, str], NodeGroup] = {}
     for refusal, count, column in _refusals(search):
         key = (refusal.reason, refusal.resource, refusal.template, refusal.detail)
         if (other := groups.get(key)) and other.refusal.available >= refusal.available:
-            groups[key] = Tally(other.refusal, other.count + count, other.nearest, other.cells)
+            groups[key] = NodeGroup(other.refusal, other.count + count, other.nearest, other.cells)
         else:
             name = search.arrays.entries[column].name
-            groups[key] = Tally(refusal, count + (other.count if other else 0), name, _cells(search, refusal, column))
+            groups[key] = NodeGroup(
+                refusal, count + (other.count if other else 0), name, _cells(search, refusal, column)
+            )
     return sorted(groups.values(), key=lambda group: -group.count)
 
 
-def message(tallies: list[Tally], node_count: int) -> str:
-    shown = "; ".join(map(str, tallies[:6])) + ("; and more" if len(tallies) > 6 else "")
+def message(diagnosis: list[NodeGroup], node_count: int) -> str:
+    shown = "; ".join(map(str, diagnosis[:6])) + ("; and more" if len(diagnosis) > 6 else "")
     return f"0/{node_count} nodes are available: {shown or 'there are no nodes'}."
 
 
@@ -53,14 +55,16 @@ def _refusals(search: Search) -> Iterator[tuple[Refusal, int, int]]:
     """(refusal, how many nodes, the column of one of them)."""
     arrays = search.arrays
     left = np.ones(len(arrays.entries), np.bool_)
-    for refusal, nodes in search.barriers():
+    for refusal, nodes in search.filter_masks():
         if count := np.count_nonzero(refused := left & nodes):
             yield refusal, int(count), int(refused.argmax())
             left &= ~nodes
 
     # From here on twins fare alike, so one stands for all.
-    columns = search.without_twins(left.nonzero()[0])
-    counts = np.bincount(arrays.twin[left], minlength=arrays.twin_count).take(arrays.twin.take(columns))
+    columns = search.representatives(left.nonzero()[0])
+    counts = np.bincount(arrays.equivalence_class[left], minlength=arrays.class_count).take(
+        arrays.equivalence_class.take(columns)
+    )
     for refusal, group, nearest in _groups(search, columns):
         yield refusal, int(counts[group].sum()), int(columns[nearest])
 
@@ -68,38 +72,38 @@ def _refusals(search: Search) -> Iterator[tuple[Refusal, int, int]]:
 def _groups(search: Search, columns: Ints) -> Iterator[tuple[Refusal, Ints, int]]:
     """(refusal, indexes into `columns`, the index of the nearest miss)."""
     arrays, request = search.arrays, search.pod.request
-    profiles, left = arrays.profile.take(columns), np.ones(len(columns), np.bool_)
+    all_traits, left = arrays.traits.take(columns), np.ones(len(columns), np.bool_)
 
     def take(nodes: Bools) -> Ints:
         (group,) = (left & nodes).nonzero()
         left[group] = False
         return group
 
-    for number, profile in enumerate(arrays.profiles):
-        if (refusal := ruled_out(profile, request)) and len(group := take(profiles == number)):
+    for number, traits in enumerate(arrays.all_traits):
+        if (refusal := ruled_out(traits, request)) and len(group := take(all_traits == number)):
             yield refusal, group, group[0]
     for resource, amount in ((PODS, 1), *request.total):
         free = arrays.grids[resource][0].take(columns) if resource in arrays.allocatable else np.zeros(len(columns))
         if len(group := take(free < amount)):
             nearest = group[free[group].argmax()]
             yield insufficient(resource, amount, int(free[nearest])), group, nearest
-    by_twin = {arrays.twin[column]: refusal for column, refusal in search.refused.items()}
-    for index in take(np.isin(arrays.twin[columns], list(by_twin))) if by_twin else ():
-        yield by_twin[arrays.twin[columns[index]]], np.array([index]), index
+    by_class = {arrays.equivalence_class[column]: refusal for column, refusal in search.refused.items()}
+    for index in take(np.isin(arrays.equivalence_class[columns], list(by_class))) if by_class else ():
+        yield by_class[arrays.equivalence_class[columns[index]]], np.array([index]), index
 
     if not left.any():
         return
     # The rest were ruled out by a grid. An exact fit of the best of each kind words it.
-    plan = outlooks(request, tuple(arrays.profiles))
+    plan = minimums_table(request, tuple(arrays.all_traits))
     cells = np.ones((arrays.rows - 1, len(columns)), np.bool_)
-    for key, need in zip(plan.keys, plan.table.take(profiles, axis=1), strict=False):
+    for key, need in zip(plan.keys, plan.table.take(all_traits, axis=1), strict=False):
         if not left.any():
             return
         rooms = np.where(cells, arrays.grid(key)[1:].take(columns, axis=1), -np.inf)
         cells &= rooms >= need
         short, most = take(left if key == plan.keys[-1] else np.asarray(~cells.any(axis=0))), rooms.max(axis=0)
-        for number in set(profiles[short].tolist()):
-            group = short[profiles[short] == number]
+        for number in set(all_traits[short].tolist()):
+            group = short[all_traits[short] == number]
             nearest = group[most[group].argmax()]
             if isinstance(outcome := search.fit(int(columns[nearest])), Refusal):
                 yield outcome, group, nearest

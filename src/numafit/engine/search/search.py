@@ -7,15 +7,15 @@ import numpy as np
 from msgspec import Struct
 
 from numafit.engine.fit.admission_order import safe_in_any_order
-from numafit.engine.fit.fit import NO_LEANING, fit
-from numafit.engine.fit.pin.fit import Leaning
+from numafit.engine.fit.fit import NO_PREFERENCE, fit
+from numafit.engine.fit.pin.fit import CellPreference
 from numafit.engine.fit.result import Fit
 from numafit.engine.nodes.ledger import Ledger
-from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.plugins.config import Config
 from numafit.engine.plugins.rules import counted_devices
 from numafit.engine.search.index.arrays import Bools, Floats, Ints
-from numafit.engine.search.index.sites import Question, Sites, may_have_sites, sites_on
+from numafit.engine.search.index.sites import ScoreContext, Sites, may_have_sites, sites_on
 from numafit.model.placement import Mode
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
@@ -23,26 +23,26 @@ from numafit.model.request import Qos
 from numafit.model.resources import PODS, is_extended
 
 AWAITING_REPORT = Refusal(Reason.AWAITING_REPORT, "must first confirm the pods that are starting or ending there")
-_CLAIMED = Refusal(Reason.PREEMPTING, "the cores that it would get are kept for a pod that has waited longer")
+_NOMINATED = Refusal(Reason.PREEMPTING, "the cores that it would get are kept for a pod that has waited longer")
 
 Rank = tuple[float, ...]  # lower is better: remote memory, each level's cost, the column, the row
 
 
 class Choice(Struct, frozen=True):
-    entry: NodeEntry
+    entry: NodeInfo
     fit: Fit
 
 
-def fit_on(entry: NodeEntry, pod: Pod, leaning: Leaning = NO_LEANING) -> Fit | Refusal:
+def fit_on(entry: NodeInfo, pod: Pod, preference: CellPreference = NO_PREFERENCE) -> Fit | Refusal:
     """The exact fit in a node's cells. Its totals and the ordinary constraints are not checked."""
-    if not entry.claims:
-        return fit(entry.state, pod.request, leaning)
-    outcome = fit(entry.state_with_claims, pod.request, leaning)
+    if not entry.nominated:
+        return fit(entry.state, pod.request, preference)
+    outcome = fit(entry.state_with_nominated, pod.request, preference)
     # A kubelet knows nothing of claims, so its own choice must happen to avoid them.
     if isinstance(outcome, Fit) and entry.state and outcome.placement.mode is Mode.PREDICT:
-        real = fit(entry.state, pod.request, leaning)
+        real = fit(entry.state, pod.request, preference)
         if isinstance(real, Refusal) or real.placement.containers != outcome.placement.containers:
-            return _CLAIMED
+            return _NOMINATED
     return outcome
 
 
@@ -80,7 +80,7 @@ class Search:
                     best = rank, Choice(self.arrays.entries[column], outcome)
         return best[1] if best else None
 
-    def barriers(self) -> Iterator[tuple[Refusal, Bools]]:
+    def filter_masks(self) -> Iterator[tuple[Refusal, Bools]]:
         """The rules that need no look at resources, each with the nodes that it refuses."""
         for refusal, nodes in self.ledger.constraints.refusals(self.pod):
             if refusal.reason not in self.config.rules.ignored:
@@ -93,8 +93,10 @@ class Search:
         """The exact fit in a node's cells, leaning to `rows` in that order."""
         entry = self.arrays.entries[column]
         chooses_cells = self.pod.request.alignment.bind and entry.report and not entry.report.kubelet.static_cpus
-        leaning = Leaning(tuple(row - 1 for row in rows if row), self._spare) if chooses_cells else NO_LEANING
-        outcome = fit_on(entry, self.pod, leaning)
+        preference = (
+            CellPreference(tuple(row - 1 for row in rows if row), self._spare) if chooses_cells else NO_PREFERENCE
+        )
+        outcome = fit_on(entry, self.pod, preference)
         ordered = not (self._any_order and entry.has_live_agent)
         if isinstance(outcome, Fit) and not (ordered or safe_in_any_order(entry, self.pod.request, outcome.placement)):
             self.ledger.await_report(entry)
@@ -106,7 +108,7 @@ class Search:
     def cell_order(self, column: int) -> tuple[int, ...]:
         """The rows of all of a node's cells, as the ranking orders them."""
         rows = np.arange(1, self.arrays.cell_count[column] + 1)
-        sites = Sites(self.question, np.full(len(rows), column), rows, np.ones(len(rows)))
+        sites = Sites(self.context, np.full(len(rows), column), rows, np.ones(len(rows)))
         return tuple(rows[np.lexsort([rows, *self._costs(sites)[::-1]])].tolist())
 
     def rank(self, column: int, outcome: Fit) -> Rank:
@@ -114,7 +116,7 @@ class Search:
         return (outcome.remote, *(float(cost[0]) for cost in costs), column, _row(outcome))
 
     def site_of(self, column: int, outcome: Fit) -> Sites:
-        return Sites(self.question, np.array([column]), np.array([_row(outcome)]), np.array([float(outcome.width)]))
+        return Sites(self.context, np.array([column]), np.array([_row(outcome)]), np.array([float(outcome.width)]))
 
     @cached_property
     def feasible(self) -> Bools:
@@ -124,29 +126,29 @@ class Search:
             if resource not in self.arrays.allocatable:
                 return np.zeros_like(feasible)
             feasible &= self.arrays.grids[resource][0] >= amount
-        for _, nodes in self.barriers():
+        for _, nodes in self.filter_masks():
             feasible &= ~nodes
         return feasible
 
     @cached_property
-    def question(self) -> Question:
+    def context(self) -> ScoreContext:
         weighed = self.config.preferences
         scores = self.ledger.constraints.preferences(self.pod, self.feasible) if weighed else {}
         preferences = {name: values for name, values in scores.items() if name in weighed}
-        return Question(self.arrays, self.pod.request, self.ledger.mix, self._devices, preferences)
+        return ScoreContext(self.arrays, self.pod.request, self.ledger.mix, self._devices, preferences)
 
     def _sites(self) -> Sites | None:
         roomy = may_have_sites(self.arrays, self.pod.request)
         if not roomy.any() or not len(columns := (roomy & self.feasible).nonzero()[0]):
             return None
-        return sites_on(self.question, columns if self.question.preferences else self.without_twins(columns))
+        return sites_on(self.context, columns if self.context.preferences else self.representatives(columns))
 
-    def without_twins(self, columns: Ints) -> Ints:
+    def representatives(self, columns: Ints) -> Ints:
         """Of nodes that are alike, only the first by name can win."""
-        twins = self.arrays.twin.take(columns)
-        first = np.empty(self.arrays.twin_count, np.intp)
-        first[twins[::-1]] = columns[::-1]  # the last assignment stays
-        return columns.compress(first.take(twins) == columns)
+        classes = self.arrays.equivalence_class.take(columns)
+        first = np.empty(self.arrays.class_count, np.intp)
+        first[classes[::-1]] = columns[::-1]  # the last assignment stays
+        return columns.compress(first.take(classes) == columns)
 
     def _most_promising(self, sites: Sites) -> tuple[int, int, float]:
         for level in self.config.levels:

@@ -25,7 +25,7 @@ _POLICIES = ("Honor", "Ignore")
 
 _Weight: TypeAlias = Annotated[int, Meta(ge=1, le=100)]
 _Positive: TypeAlias = Annotated[int, Meta(ge=1, lt=1 << 31)]
-_Key: TypeAlias = Annotated[str, Meta(min_length=1)]
+_LabelKey: TypeAlias = Annotated[str, Meta(min_length=1)]
 
 
 class _PreferredNodes(Strict):
@@ -39,7 +39,7 @@ class NodeAffinity(Strict):
 
 
 class _Term(Strict):
-    topology_key: _Key
+    topology_key: _LabelKey
     label_selector: LabelSelector | None = None
     namespaces: list[Scalar] = []
     namespace_selector: LabelSelector | None = None
@@ -65,7 +65,7 @@ class Affinity(Strict):
 
 class SpreadConstraint(Strict):
     max_skew: _Positive
-    topology_key: _Key
+    topology_key: _LabelKey
     when_unsatisfiable: str
     label_selector: LabelSelector | None = None
     match_label_keys: list[str] = []

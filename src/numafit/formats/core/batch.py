@@ -11,12 +11,12 @@ from numafit.model.batch import DisruptionBudget, GroupApi, PodGroup, PriorityCl
 from numafit.model.errors import InputError, shown
 from numafit.model.resources import Quantity, amounts
 
-Count = Annotated[int, Meta(ge=0, le=(1 << 31) - 1)]
+_Count = Annotated[int, Meta(ge=0, le=(1 << 31) - 1)]
 
 
 class _GroupSpec(Struct, rename="camel"):
-    min_member: Count = 1
-    min_task_member: dict[str, Count] = {}
+    min_member: _Count = 1
+    min_task_member: dict[str, _Count] = {}
     min_resources: dict[str, Quantity] = {}
     queue: str = ""
     priority_class_name: str = ""
@@ -24,14 +24,14 @@ class _GroupSpec(Struct, rename="camel"):
     sub_group_policy: list[Any] = []
 
 
-class _Group(Struct, rename="camel"):
+class _PodGroup(Struct, rename="camel"):
     api_version: str
     metadata: Metadata
     spec: _GroupSpec = field(default_factory=_GroupSpec)
 
 
 def read_pod_group(document: Document) -> PodGroup:
-    found = convert(document, _Group)
+    found = convert(document, _PodGroup)
     meta, spec = found.metadata, found.spec
     hard_network = bool(spec.network_topology) and spec.network_topology.get("mode") != "soft"
     return PodGroup(
@@ -68,7 +68,7 @@ def read_queue(document: Document) -> Queue:
     return Queue(found.metadata.name, capability, open=found.status.state not in ("Closed", "Closing"))
 
 
-class _Class(Struct, rename="camel"):
+class _PriorityClass(Struct, rename="camel"):
     metadata: Metadata
     value: int = 0
     global_default: bool = False
@@ -76,7 +76,7 @@ class _Class(Struct, rename="camel"):
 
 
 def read_priority_class(document: Document) -> PriorityClass:
-    found = convert(document, _Class)
+    found = convert(document, _PriorityClass)
     return PriorityClass(found.metadata.name, found.value, found.global_default, found.preemption_policy != "Never")
 
 

@@ -55,7 +55,7 @@ class _Os(Struct):
     name: str = ""
 
 
-class _Spec(Struct, rename="camel"):
+class _ConstraintSpec(Struct, rename="camel"):
     containers: list[_Container] = []
     init_containers: list[_Container] = []
     node_selector: dict[Any, Scalar | None] = {}
@@ -76,13 +76,13 @@ def read_constraints(spec: Document, namespace: str, name: str, labels: Mapping[
     except (TypeError, AttributeError):
         pass  # a value of the wrong shape, which the full reader names
     try:
-        return _shared(_read(convert(spec, _Spec, "spec"), namespace, name, labels))
+        return _shared(_read(convert(spec, _ConstraintSpec, "spec"), namespace, name, labels))
     except InputError as error:
         if ": unknown field " not in str(error):
             raise
         # A newer API server may have stored it, and a pod that already runs must still count on its node.
         rest = {key: value for key, value in spec.items() if key not in _STRICT_KEYS}
-        known = _read(convert(rest, _Spec, "spec"), namespace, name, labels)
+        known = _read(convert(rest, _ConstraintSpec, "spec"), namespace, name, labels)
         return _shared(structs.replace(known, unknown=str(error), plain=False))
 
 
@@ -108,7 +108,7 @@ def _read_common(spec: Document) -> Constraints | None:
 @lru_cache(maxsize=4096)
 def _common(images: tuple[str, ...], tolerant: bool) -> Constraints:
     spec = {"containers": [{"image": image} for image in images], "tolerations": _DEFAULT_TOLERATIONS * tolerant}
-    return _shared(_read(convert(spec, _Spec, "spec"), "", "", {}))
+    return _shared(_read(convert(spec, _ConstraintSpec, "spec"), "", "", {}))
 
 
 @lru_cache(maxsize=4096)
@@ -121,7 +121,7 @@ def _shared_rules(rules: NodeRules) -> NodeRules:
     return rules
 
 
-def _read(spec: _Spec, namespace: str, name: str, labels: Mapping[str, str]) -> Constraints:
+def _read(spec: _ConstraintSpec, namespace: str, name: str, labels: Mapping[str, str]) -> Constraints:
     hard_spread, soft_spread = affinity.spreads(spec.topology_spread_constraints, namespace, labels)
     found = Constraints(
         ports=tuple(dict.fromkeys(_ports(spec))),
@@ -138,7 +138,7 @@ def _read(spec: _Spec, namespace: str, name: str, labels: Mapping[str, str]) -> 
     return structs.replace(found, nodes=_shared_rules(_node_rules(spec)), images=images, plain=found == Constraints())
 
 
-def _node_rules(spec: _Spec) -> NodeRules:
+def _node_rules(spec: _ConstraintSpec) -> NodeRules:
     return NodeRules(
         selector=Selector(equal_to(spec.node_selector)),
         required=affinity.required_nodes(spec.affinities.node_affinity),
@@ -157,7 +157,7 @@ def _toleration(found: _Toleration, path: str) -> Toleration:
     return Toleration(found.key, operator, text_of(found.value), effect)
 
 
-def _ports(spec: _Spec) -> Iterator[HostPort]:
+def _ports(spec: _ConstraintSpec) -> Iterator[HostPort]:
     for kind, containers in (("initContainers", spec.init_containers), ("containers", spec.containers)):
         for i, container in enumerate(containers):
             if kind == "initContainers" and container.restart_policy != "Always":
@@ -169,7 +169,7 @@ def _ports(spec: _Spec) -> Iterator[HostPort]:
                     yield HostPort(number, protocol, port.host_ip or ANY_ADDRESS)
 
 
-def _features(spec: _Spec) -> Iterator[str]:
+def _features(spec: _ConstraintSpec) -> Iterator[str]:
     rules = (rule for container in spec.init_containers + spec.containers for rule in container.restart_policy_rules)
     if any(rule.action == "RestartAllContainers" for rule in rules):
         yield "RestartAllContainersOnContainerExits"

@@ -15,7 +15,7 @@ class _Taint(Struct):
     value: str | bool | int | float = ""
 
 
-class _Spec(Struct):
+class _NodeSpec(Struct):
     unschedulable: bool = False
     taints: list[_Taint] = []
 
@@ -29,7 +29,7 @@ class _Image(Struct, rename="camel"):
     size_bytes: int = 0
 
 
-class _Status(Struct, rename="camel"):
+class _NodeStatus(Struct, rename="camel"):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     node_info: _Info = field(default_factory=_Info)
@@ -39,8 +39,8 @@ class _Status(Struct, rename="camel"):
 
 class _Node(Struct):
     metadata: Metadata
-    spec: _Spec = field(default_factory=_Spec)
-    status: _Status = field(default_factory=_Status)
+    spec: _NodeSpec = field(default_factory=_NodeSpec)
+    status: _NodeStatus = field(default_factory=_NodeStatus)
 
 
 def read_node(document: Document) -> Node:

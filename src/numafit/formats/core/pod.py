@@ -28,7 +28,7 @@ class _Gate(Struct):
     name: str = ""
 
 
-class _Spec(ResourceSpec, rename="camel"):
+class _PodSpec(ResourceSpec, rename="camel"):
     node_name: str = ""
     scheduler_name: str = "default-scheduler"
     priority: int | None = None
@@ -46,7 +46,7 @@ class _Condition(Struct):
     message: str = ""
 
 
-class _Status(Struct, rename="camel"):
+class _PodStatus(Struct, rename="camel"):
     phase: Phase = Phase.PENDING
     nominated_node_name: str = ""
     start_time: datetime | None = None
@@ -57,8 +57,8 @@ class _Status(Struct, rename="camel"):
 
 class _Pod(Struct):
     metadata: Metadata
-    spec: _Spec
-    status: _Status = field(default_factory=_Status)
+    spec: _PodSpec
+    status: _PodStatus = field(default_factory=_PodStatus)
 
 
 def read_pod(document: Document) -> Pod:
@@ -116,7 +116,7 @@ def read_pod(document: Document) -> Pod:
     )
 
 
-def _unschedulable(spec: _Spec, annotations: dict[str, str]) -> Refusal | None:
+def _unschedulable(spec: _PodSpec, annotations: dict[str, str]) -> Refusal | None:
     if spec.scheduling_gates:
         gates = ", ".join(gate.name for gate in spec.scheduling_gates)
         return Refusal(Reason.GATED, "waiting for scheduling gates: {detail}", detail=gates)

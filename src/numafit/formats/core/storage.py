@@ -116,14 +116,14 @@ class _Topology(Struct, rename="camel"):
     match_label_expressions: list[_TopologyLabel] = []
 
 
-class _Class(_Object, rename="camel"):
+class _StorageClass(_Object, rename="camel"):
     provisioner: str
     volume_binding_mode: str = "Immediate"
     allowed_topologies: list[_Topology] = []
 
 
 def read_storage_class(document: Document) -> StorageClass:
-    found = convert(document, _Class)
+    found = convert(document, _StorageClass)
     provisioner, annotations = found.provisioner, found.metadata.annotations
     return StorageClass(
         name=found.metadata.name,

@@ -65,13 +65,13 @@ class ClaimFields(Struct, rename="camel"):
     selector: dict[str, Any] | None = None
 
 
-class _Template(Struct):
+class _EphemeralTemplate(Struct):
     spec: ClaimFields
     metadata: Metadata = field(default_factory=Metadata)
 
 
 class _Ephemeral(Struct, rename="camel"):
-    volume_claim_template: _Template
+    volume_claim_template: _EphemeralTemplate
 
 
 class _ClaimSource(Struct, rename="camel"):

@@ -14,11 +14,11 @@ from numafit.model.errors import InputError
 
 MAX_REPLICAS = 200_000
 
-Replicas = Annotated[int, Meta(ge=0)]
+_ReplicaCount = Annotated[int, Meta(ge=0)]
 Manifest = dict[str, Any]
 
 
-class _Template(Struct):
+class _PodTemplate(Struct):
     spec: dict[str, Any]
     metadata: Metadata = field(default_factory=Metadata)
 
@@ -28,32 +28,32 @@ class _ClaimTemplate(Struct):
     spec: dict[str, Any] = {}
 
 
-class _Spec(Struct, rename="camel"):
-    template: _Template
-    replicas: Replicas = 1
-    parallelism: Replicas = 1
-    completions: Replicas | None = None
+class _WorkloadSpec(Struct, rename="camel"):
+    template: _PodTemplate
+    replicas: _ReplicaCount = 1
+    parallelism: _ReplicaCount = 1
+    completions: _ReplicaCount | None = None
     suspend: bool = False
     volume_claim_templates: list[_ClaimTemplate] = []
 
 
-class _Status(Struct, rename="camel"):
-    succeeded: Replicas = 0
+class _WorkloadStatus(Struct, rename="camel"):
+    succeeded: _ReplicaCount = 0
     completion_time: Any = None
 
 
 class _Workload(Struct):
     kind: str
     metadata: Metadata
-    spec: _Spec
-    status: _Status = field(default_factory=_Status)
+    spec: _WorkloadSpec
+    status: _WorkloadStatus = field(default_factory=_WorkloadStatus)
 
 
 class _Task(Struct, rename="camel"):
-    template: _Template
+    template: _PodTemplate
     name: str = ""
-    replicas: Replicas = 0
-    min_available: Replicas | None = None
+    replicas: _ReplicaCount = 0
+    min_available: _ReplicaCount | None = None
     topology_policy: str = ""
 
 
@@ -61,7 +61,7 @@ class _JobSpec(Struct, rename="camel"):
     tasks: list[_Task]
     scheduler_name: str = "volcano"
     queue: str = "default"
-    min_available: Replicas = 0
+    min_available: _ReplicaCount = 0
     priority_class_name: str = ""
     network_topology: dict[str, Any] = {}
 
@@ -178,7 +178,7 @@ def pod_count(document: Document) -> int:
 def _pod(
     owner: _Workload | _VolcanoJob,
     name: str,
-    template: _Template,
+    template: _PodTemplate,
     labels: Document | None = None,
     annotations: Document | None = None,
     spec: Document | None = None,

@@ -35,7 +35,7 @@ class _Agent(Struct, rename="camel"):
     warnings: list[str] = []
 
 
-class _Pod(Struct, rename="camel"):
+class _ReportedPod(Struct, rename="camel"):
     namespace: str = ""
     name: str = ""
     containers: dict[str, ContainerEntry] = {}
@@ -47,12 +47,12 @@ class _MemoryCell(Struct):
     free: dict[str, Amount]
 
 
-class _Status(Struct, rename="camel"):
+class _ReportStatus(Struct, rename="camel"):
     """Unknown fields are let through, so that an upgraded agent does not hide its node from an older scheduler."""
 
     boot_id: str = ""
     agent: _Agent | None = None
-    pods: dict[str, _Pod] = {}
+    pods: dict[str, _ReportedPod] = {}
     conflicts: list[Conflict] = []
     memory_manager: dict[CellId, _MemoryCell] = {}
     unplanned: dict[CellId, dict[str, Amount]] = {}
@@ -63,7 +63,7 @@ class _NodeTopology(Struct, rename="camel", forbid_unknown_fields=True):
     spec: dict[str, Any]
     api_version: str = API_VERSION
     kind: str = KIND
-    status: _Status = field(default_factory=_Status)
+    status: _ReportStatus = field(default_factory=_ReportStatus)
 
 
 def read_nodetopology(document: Document) -> NodeReport:

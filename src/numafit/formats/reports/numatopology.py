@@ -20,28 +20,28 @@ API_VERSION = "nodeinfo.volcano.sh/v1alpha1"
 KIND = "Numatopology"
 
 
-class _Cpu(Struct):
+class _VolcanoCpu(Struct):
     numa: CellId = 0  # Volcano omits zeros
     socket: int = 0
     core: int = 0
 
 
-class _Resource(Struct):
+class _VolcanoResource(Struct):
     allocatable: ListText = ""  # the free CPUs, reserved ones included
 
 
-class _Container(Struct):
+class _VolcanoContainer(Struct):
     name: str = ""
     allocations: dict[str, ListText] = {}
 
 
-class _Pod(Struct, rename="camel"):
+class _VolcanoPod(Struct, rename="camel"):
     """From the kubelet's state file it has only a UID, and from PodResources only a name."""
 
     uid: str = ""
     namespace: str = ""
     name: str = ""
-    container_allocations: list[_Container] = []
+    container_allocations: list[_VolcanoContainer] = []
 
 
 class _Policies(Struct):
@@ -49,17 +49,17 @@ class _Policies(Struct):
     topology: str = field(default="", name="TopologyManagerPolicy")
 
 
-class _Spec(Struct, rename="camel"):
+class _VolcanoSpec(Struct, rename="camel"):
     cpu_detail: dict[Any, Any]
     policies: _Policies = field(default_factory=_Policies)
     res_reserved: dict[str, Quantity] = {}
-    numares: dict[str, _Resource] = {}
-    pod_allocations: list[_Pod] = []
+    numares: dict[str, _VolcanoResource] = {}
+    pod_allocations: list[_VolcanoPod] = []
 
 
 class _Numatopology(Struct):
     metadata: Metadata
-    spec: _Spec
+    spec: _VolcanoSpec
 
 
 def read_numatopology(document: Document) -> NodeReport:
@@ -85,7 +85,7 @@ def read_numatopology(document: Document) -> NodeReport:
 def _read_cpus(encoded: bytes) -> Topology:
     """Keyed on the bytes, so that identical machines are parsed once and share one topology."""
     detail = {id_: cpu or {} for id_, cpu in msgspec.json.decode(encoded).items()}
-    cpus = convert(detail, dict[CellId, _Cpu], "spec.cpuDetail")
+    cpus = convert(detail, dict[CellId, _VolcanoCpu], "spec.cpuDetail")
     return topology_of((CpuRow(id_, cpu.numa, cpu.socket, cpu.core) for id_, cpu in cpus.items()), {}, "spec.cpuDetail")
 
 
@@ -95,7 +95,7 @@ def _read_policies(cpu: str, topology: str, reserved: Quantity) -> KubeletSettin
     return read_kubelet(config, path="spec.policies")
 
 
-def _read_pod(pod: _Pod, path: str) -> ReportedPod:
+def _read_pod(pod: _VolcanoPod, path: str) -> ReportedPod:
     held = [(entry.name, cpu_list(entry.allocations.get(CPU, ""), path)) for entry in pod.container_allocations]
     containers = tuple(ContainerPlacement(name, cpus, exclusive=cpus != 0) for name, cpus in held)
     return ReportedPod(pod.uid, pod.namespace, pod.name, containers)

@@ -45,7 +45,7 @@ class _NovaWeighers(Plugin):
 
     def cost(self, sites: Sites) -> Floats:
         def free(resource: str) -> Floats:
-            return sites.node_free(resource) / max(1.0, float(sites.question.arrays.allocatable[resource].max()))
+            return sites.node_free(resource) / max(1.0, float(sites.context.arrays.allocatable[resource].max()))
 
-        devices = sum(map(free, sites.question.devices), np.zeros(len(sites)))
+        devices = sum(map(free, sites.context.devices), np.zeros(len(sites)))
         return (2 - free(CPU) - free(MEMORY) + devices) * (100 / 3)

@@ -11,7 +11,7 @@ from numafit.engine.nodes.machine import Machine, machine_for
 from numafit.engine.nodes.state import NodeState
 from numafit.formats.trace import Size
 from numafit.model.kubelet import KubeletSettings
-from numafit.model.request import Alignment, Bind, Container, Policy, Qos, Request
+from numafit.model.request import Alignment, Container, CpuBindPolicy, Policy, Qos, Request
 from numafit.model.resources import CPU, MEMORY, amounts
 from numafit.model.topology import Cell, Device, Topology
 
@@ -54,7 +54,9 @@ def request_for(size: Size, policy: Policy | None) -> Request:
     cpu, memory, devices = size.cpus * 1000, size.memory_mib << 20, amounts({GPU: size.gpus})
     container = Container("app", cpu=cpu, cpu_limit=cpu, memory=((MEMORY, memory),), devices=devices, guaranteed=True)
     total = amounts({CPU: cpu, MEMORY: memory, GPU: size.gpus})
-    return Request((container,), Qos.GUARANTEED, total, Alignment(policy, Bind.CORES) if policy else Alignment())
+    return Request(
+        (container,), Qos.GUARANTEED, total, Alignment(policy, CpuBindPolicy.CORES) if policy else Alignment()
+    )
 
 
 def _machine(size: Size, setup: Setup) -> Machine:

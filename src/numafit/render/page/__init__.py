@@ -16,12 +16,12 @@ from numafit.model.topology import Topology
 from numafit.render.fleet import NodeView, fleet_view
 from numafit.render.machine_view import machine_view
 from numafit.render.marks import assign_marks
-from numafit.render.plan_text import Outcome, by_reason, summary
+from numafit.render.plan_text import PlanEntry, by_reason, summary
 from numafit.render.pods import asks, cpus_held, short_name
 from numafit.render.text import joined
 
 
-def plan_page(outcomes: Sequence[Outcome], ledger: Ledger) -> str:
+def plan_page(outcomes: Sequence[PlanEntry], ledger: Ledger) -> str:
     assets = {name: (files(__name__) / f"page.{name}").read_text("utf-8") for name in ("html", "css", "js")}
     hashes = {f"{name}_hash": _digest(assets[name]) for name in ("css", "js")}
     # With no "<", nothing in a name can end the element that holds the data.
@@ -33,7 +33,7 @@ def _digest(text: str) -> str:
     return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
-def _data(outcomes: Sequence[Outcome], ledger: Ledger) -> dict[str, Any]:
+def _data(outcomes: Sequence[PlanEntry], ledger: Ledger) -> dict[str, Any]:
     layouts: dict[Topology, int] = {}  # identical machines share one
     planned = {each.pod.key: each for each in outcomes if each.node}
     nodes = [_node(node, planned, layouts) for node in fleet_view(ledger.arrays)]
@@ -61,7 +61,7 @@ def _layout(topology: Topology) -> dict[str, Any]:
     return {"summary": view.summary, "cells": cells}
 
 
-def _node(node: NodeView, planned: dict[str, Outcome], layouts: dict[Topology, int]) -> dict[str, Any]:
+def _node(node: NodeView, planned: dict[str, PlanEntry], layouts: dict[Topology, int]) -> dict[str, Any]:
     data: dict[str, Any] = {
         "name": node.name,
         "mode": node.mode,
@@ -91,7 +91,7 @@ def _node(node: NodeView, planned: dict[str, Outcome], layouts: dict[Topology, i
     return data
 
 
-def _news(outcome: Outcome) -> dict[str, Any]:
+def _news(outcome: PlanEntry) -> dict[str, Any]:
     preempts = [f"preempts {short_name(key)}" for key in outcome.preempts]
     return {"asks": asks(outcome.pod.request), "remarks": [*preempts, *outcome.placement.warnings]}
 

@@ -24,7 +24,7 @@ def assign_cpus(
     for containers, kind in ((wants.exclusive, ~machine.isolated), (wants.isolated, machine.isolated)):
         if not containers:
             continue
-        free = state.unclaimed & within & kind
+        free = state.unassigned & within & kind
         if len(positions) > 1 and containers is wants.exclusive and state.pool_load:
             spare = state.exclusive_room()
             free = sum(picker.pick_most(free & machine.cpus[position], spare[position]) for position in positions)

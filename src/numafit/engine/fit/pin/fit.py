@@ -44,14 +44,14 @@ from numafit.model.request import Policy, Request
 from numafit.model.resources import CPU
 
 
-class Leaning(Struct, frozen=True):
+class CellPreference(Struct, frozen=True):
     """How the ranking would choose among cells that are otherwise equal."""
 
     positions: tuple[int, ...] = ()  # best first; cells that it leaves out follow, the tightest first
     spare: tuple[str, ...] = ()  # the device resources whose free units the pod should stay away from
 
 
-def fit_pin(state: NodeState, request: Request, leaning: Leaning) -> Fit | Refusal:
+def fit_pin(state: NodeState, request: Request, preference: CellPreference) -> Fit | Refusal:
     machine, alignment = state.machine, request.alignment
     admission = Admission(unbound_containers(request), (), ())
     if machine.settings.static_memory or any(resource in machine.devices for resource, _ in request.total):
@@ -68,7 +68,7 @@ def fit_pin(state: NodeState, request: Request, leaning: Leaning) -> Fit | Refus
         return Refusal(
             Reason.ISOLATED_CPUS, "isolated CPUs go only to a whole-number CPU request that equals its limit"
         )
-    plan = _Plan(state, request, admission, leaning)
+    plan = _Plan(state, request, admission, preference)
     fit = plan.fit(wants)
     if wants.smt and not alignment.smt_required:  # a preference, which yields to alignment
         relaxed = plan.fit(structs.replace(wants, smt=None))
@@ -90,8 +90,8 @@ def _left_to_the_kubelet(machine: Machine, admission: Admission) -> Fit:
 
 
 class _Plan:
-    def __init__(self, state: NodeState, request: Request, admission: Admission, leaning: Leaning) -> None:
-        self.state, self.request, self.admission, self.leaning = state, request, admission, leaning
+    def __init__(self, state: NodeState, request: Request, admission: Admission, preference: CellPreference) -> None:
+        self.state, self.request, self.admission, self.preference = state, request, admission, preference
         self.machine = machine = state.machine
         homes = device_homes(machine, admission.containers, skip=admission.guessed)
         managed = {machine.position[cell] for each in admission.containers if not each.init for cell in each.mems}
@@ -110,13 +110,13 @@ class _Plan:
     def fit(self, wants: Wants) -> Fit | Refusal:
         state, machine = self.state, self.machine
         spare = state.pool.bit_count() - 1
-        ways = with_isolated_cpus(wants, (state.unclaimed & machine.isolated).bit_count())
+        ways = with_isolated_cpus(wants, (state.unassigned & machine.isolated).bit_count())
         possible = [way for way in ways if not way.exclusive or cpu_count(way.exclusive) <= spare]
         limit = self._limit(wants)
         for usable in self._usable_cpus():
             fits = [fit for way in possible if (fit := self._best(way, usable, limit))]
             if fits:
-                return min(fits, key=lambda fit: (fit.width, self._leaning_to(fit.position)))
+                return min(fits, key=lambda fit: (fit.width, self._preference_for(fit.position)))
         if refusal := self._shortage(wants, limit):
             return refusal
         if cpu_count(wants.exclusive) > spare:
@@ -140,15 +140,15 @@ class _Plan:
         needs = cpu_needs(self.state, wants, usable) + self.other_needs
         if usable != machine.cpus_with_memory:
             needs.append(Need("cell", 1, [int(room > 0) for room in machine.memory["memory"]]))
-        preference = _Preference(self.state, wants, self.leaning, needs[0])
-        for positions in smallest_sets(machine, needs, self.anchors, limit, preference):
+        sort_key = _CellSetOrder(self.state, wants, self.preference, needs[0])
+        for positions in smallest_sets(machine, needs, self.anchors, limit, sort_key):
             giving = [position for position in positions if machine.cpus[position] & usable]
             if (assigned := assign_cpus(self.state, wants, giving, self.weights, self.beside)) is not None:
                 return self._placed(wants, positions, giving, assigned)
         return None
 
-    def _leaning_to(self, position: int | None) -> int:
-        order = self.leaning.positions
+    def _preference_for(self, position: int | None) -> int:
+        order = self.preference.positions
         return order.index(position) if position in order else len(order)
 
     def _placed(self, wants: Wants, positions: Positions, giving: list[int], assigned: dict[str, CpuSet]) -> Fit:
@@ -205,20 +205,20 @@ class _Plan:
             wider = None if refusal else next(smallest_sets(machine, needs, self.anchors, count, len), None)
             if wider and len(wider) > limit:
                 refusal = too_many_cells(len(wider), limit)
-        if refusal and refusal.resource == CPU and self.state.unclaimed & sum(machine.cpus) & ~usable:
+        if refusal and refusal.resource == CPU and self.state.unassigned & sum(machine.cpus) & ~usable:
             return structs.replace(refusal, template=f"{refusal.template}, not counting cells that have no memory")
         return refusal
 
 
-class _Preference:
+class _CellSetOrder:
     """The sort key among sets of cells that are equally few and equally close."""
 
-    def __init__(self, state: NodeState, wants: Wants, leaning: Leaning, cpus: Need) -> None:
+    def __init__(self, state: NodeState, wants: Wants, preference: CellPreference, cpus: Need) -> None:
         self._state, self._cpus = state, cpus.rooms
         self._wants = wants
         self._shareable = cpu_count(wants.shareable) if state.bound else 0
-        self._rank: dict[Positions, int] = {(position,): rank for rank, position in enumerate(leaning.positions)}
-        self._devices = [state.free_devices(name)[0] for name in leaning.spare if name in state.machine.devices]
+        self._rank: dict[Positions, int] = {(position,): rank for rank, position in enumerate(preference.positions)}
+        self._devices = [state.free_devices(name)[0] for name in preference.spare if name in state.machine.devices]
 
     def __call__(self, positions: Positions) -> tuple[int, float, int, int, Positions]:
         devices = sum(local[position] for local in self._devices for position in positions) if self._devices else 0

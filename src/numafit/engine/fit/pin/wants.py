@@ -10,7 +10,7 @@ from numafit.engine.fit.pin.cpus import capacity
 from numafit.engine.nodes.state import NodeState
 from numafit.model.cpuset import CpuSet
 from numafit.model.refusal import Reason
-from numafit.model.request import Bind, Container, Request, Smt
+from numafit.model.request import Container, CpuBindPolicy, Request, Smt
 from numafit.model.resources import CPU
 
 _SMT_KINDS = {None: "", Smt.FULL: " on whole cores", Smt.SPREAD: " on separate cores"}
@@ -28,9 +28,9 @@ class Wants(Struct, frozen=True):
 def wants_of(request: Request, small_caches: bool) -> Wants:
     alignment = request.alignment
     bound = sorted((each for each in request.containers if each.bound_cpus), key=lambda each: -each.bound_cpus)
-    if alignment.bind is Bind.CELL or not bound:
+    if alignment.bind is CpuBindPolicy.CELL or not bound:
         return Wants(pool=dict(request.total).get(CPU, 0))
-    if alignment.bind is Bind.CACHE and small_caches:
+    if alignment.bind is CpuBindPolicy.CACHE and small_caches:
         return Wants(shareable=tuple(bound), whole_caches=True, smt=alignment.smt)
     exclusive = tuple(each for each in bound if each.exclusive)
     shareable = tuple(each for each in bound if not each.exclusive)
@@ -68,20 +68,20 @@ def cpu_needs(state: NodeState, wants: Wants, usable: CpuSet) -> list[Need]:
 
     needs = []
     if wants.exclusive:
-        room = rooms(state.unclaimed & ~machine.isolated)
+        room = rooms(state.unassigned & ~machine.isolated)
         if state.pool_load:
             steps = [math.gcd(*map(int.bit_count, cores)) or 1 if smt is Smt.FULL else 1 for cores in machine.cores]
             limits = [spare - spare % step for spare, step in zip(state.exclusive_room(), steps, strict=True)]
             room = list(map(min, room, limits))
         needs.append(cpu_need(cpu_count(wants.exclusive), room, reason, kind))
     if wants.isolated:
-        room = rooms(state.unclaimed & machine.isolated)
+        room = rooms(state.unassigned & machine.isolated)
         needs.append(cpu_need(cpu_count(wants.isolated), room, Reason.ISOLATED_CPUS, f" isolated{kind}"))
     if wants.shareable:
         count = cpu_count(wants.exclusive) + wants.shareable[0].bound_cpus
         needs.append(cpu_need(count, rooms(state.bindable), reason, f" to bind{kind}"))
     if smt is Smt.FULL and (odd := sum(each.bound_cpus % 2 for each in wants.exclusive)):
-        free = state.unclaimed & usable & ~machine.isolated
+        free = state.unassigned & usable & ~machine.isolated
         room = [sum(core.bit_count() % 2 for core in cores if core & free == core) for cores in machine.cores]
         needs.append(cpu_need(odd, room, reason, " on a one-thread core to make an odd count of whole cores"))
     if wants.pool is not None:

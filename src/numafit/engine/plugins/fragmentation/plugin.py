@@ -5,9 +5,9 @@ from weakref import WeakKeyDictionary
 
 from numafit.engine.plugins.base import Arguments, Plugin
 from numafit.engine.plugins.fragmentation.prices import Prices, is_small
-from numafit.engine.plugins.fragmentation.workload import Mix
+from numafit.engine.plugins.fragmentation.workload import WorkloadMix
 from numafit.engine.search.index.arrays import Floats
-from numafit.engine.search.index.sites import Question, Sites
+from numafit.engine.search.index.sites import ScoreContext, Sites
 from numafit.model.resources import PODS
 
 _SHORTEST_LIFE = 48  # changes that a large fleet's prices last for, so that working them out costs little
@@ -16,43 +16,45 @@ _SHORTEST_LIFE = 48  # changes that a large fleet's prices last for, so that wor
 class Fragmentation(Plugin):
     def __init__(self, arguments: Arguments) -> None:
         self._weight = arguments.number("fragmentation.weight", "weight", default=1)
-        self._clusters: WeakKeyDictionary[Mix, _Priced] = WeakKeyDictionary()  # a configuration may serve several
+        self._clusters: WeakKeyDictionary[WorkloadMix, _Priced] = (
+            WeakKeyDictionary()
+        )  # a configuration may serve several
 
     def cost(self, sites: Sites) -> Floats | None:
-        question = sites.question
-        if not self._weight or len(question.mix) < 2:  # a pod takes one slot of its own kind wherever it goes
+        context = sites.context
+        if not self._weight or len(context.mix) < 2:  # a pod takes one slot of its own kind wherever it goes
             return None
-        priced = self._clusters.get(question.mix)
-        if priced is None or not priced.holds_for(question):
-            priced = self._clusters[question.mix] = _Priced(question)
+        priced = self._clusters.get(context.mix)
+        if priced is None or not priced.holds_for(context):
+            priced = self._clusters[context.mix] = _Priced(context)
         return priced.prices.points(sites) * self._weight
 
 
 class _Priced:
     """Prices, and what they were worked out from. Only a change in the cluster ages them, never a question."""
 
-    def __init__(self, question: Question) -> None:
-        self.prices = Prices(question)
-        arrays, mix = question.arrays, question.mix
-        self._basis = self._basis_of(question)
+    def __init__(self, context: ScoreContext) -> None:
+        self.prices = Prices(context)
+        arrays, mix = context.arrays, context.mix
+        self._basis = self._basis_of(context)
         self._changes, self._pod_room = mix.changes, arrays.grid(PODS)[0].sum()
         # The first few pods each tell much about the mix.
         self._life = min(1 + mix.pods // 2, max(_SHORTEST_LIFE, len(arrays.entries) // 8, len(mix) // 2))
         self._kinds = len(mix)
 
-    def holds_for(self, question: Question) -> bool:
-        arrays, mix = question.arrays, question.mix
-        if self._basis != self._basis_of(question):
+    def holds_for(self, context: ScoreContext) -> bool:
+        arrays, mix = context.arrays, context.mix
+        if self._basis != self._basis_of(context):
             return False
         placed = abs(arrays.grid(PODS)[0].sum() - self._pod_room)
         # A new kind is news too, and may need the very nodes that are about to be broken up.
         news = _SHORTEST_LIFE * (self._kinds < len(mix) <= 2 * _SHORTEST_LIFE)
         return bool(max(mix.changes - self._changes, placed) + news < self._life)
 
-    def _basis_of(self, question: Question) -> Hashable:
+    def _basis_of(self, context: ScoreContext) -> Hashable:
         """What must not have changed at all. In a small fleet that is everything, so history plays no part."""
-        arrays = question.arrays
+        arrays = context.arrays
         if not is_small(arrays):
-            return question.devices
+            return context.devices
         rooms = (arrays.grid(resource).tobytes() for resource in self.prices.resources)
-        return question.devices, question.mix.changes, *rooms
+        return context.devices, context.mix.changes, *rooms

@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 
 from numafit.engine.kubelet import UNKNOWN_MEMORY
-from numafit.engine.plugins.fragmentation.slots import HEAVIEST, Potential, TabulatedPotential, slots
+from numafit.engine.plugins.fragmentation.slots import HEAVIEST, SlotValue, TabulatedSlotValue, slots
 from numafit.engine.search.index.arrays import Arrays, Bools, Floats, Ints
-from numafit.engine.search.index.sites import Question, Sites
+from numafit.engine.search.index.sites import ScoreContext, Sites
 from numafit.model.resources import CPU, MEMORY, is_memory
 
 _SMALL_FLEET = 32  # nodes
@@ -27,10 +27,10 @@ def is_small(arrays: Arrays) -> bool:
 class Prices:
     """Kinds that fit in a cell are counted cell by cell, and larger ones node by node."""
 
-    def __init__(self, question: Question) -> None:
-        arrays = question.arrays
-        kinds = [kind for kind in question.mix.kinds() if kind[1].keys() <= arrays.allocatable.keys()]
-        self.resources = _resources(kinds, question.devices)
+    def __init__(self, context: ScoreContext) -> None:
+        arrays = context.arrays
+        kinds = [kind for kind in context.mix.kinds() if kind[1].keys() <= arrays.allocatable.keys()]
+        self.resources = _resources(kinds, context.devices)
         columns = _sample(len(arrays.entries))
         sizes = np.array([arrays.allocatable[name] for name in self.resources])
         sizes[sizes > UNKNOWN_MEMORY / 2] = 0
@@ -41,7 +41,7 @@ class Prices:
         # The root keeps a rare large kind among many common small ones.
         kept = self._heaviest(needs, np.sqrt(counts), _MOST_KINDS)
         needs, counts = needs[:, kept], counts[kept]
-        beside = _beside_devices(needs, counts, np.array([name in question.devices for name in self.resources]))
+        beside = _beside_devices(needs, counts, np.array([name in context.devices for name in self.resources]))
         cell = np.array([arrays.scale(name) for name in self.resources])
         wide = ((needs > cell[:, None]) & (self._per_total > 0)[:, None]).any(axis=0)
         if not is_small(arrays):
@@ -56,14 +56,14 @@ class Prices:
         weights = np.ceil(weights * (HEAVIEST / weights.max())) if weights.any() else weights
         self._fleet_worth = float((weights * supply).sum())
         largest = None if arrays.cell_count.sum() + (arrays.cell_count == 0).sum() <= _MOST_EXACT_CELLS else sizes
-        self._in_cells = _potential(needs[:, ~wide], weights[~wide], beside, largest)
-        self._on_nodes = _potential(needs[:, wide], weights[wide], np.zeros_like(beside), largest)
+        self._in_cells = _slot_value(needs[:, ~wide], weights[~wide], beside, largest)
+        self._on_nodes = _slot_value(needs[:, wide], weights[wide], np.zeros_like(beside), largest)
 
     def points(self, sites: Sites) -> Floats:
         """0 if no slot is lost, and about 50 if the pod takes its own share of all that are left."""
-        asked = dict(sites.question.request.total)
+        asked = dict(sites.context.request.total)
         taken = np.array([[asked.get(name, 0)] for name in self.resources], np.float64)
-        grids = [sites.question.arrays.grid(name) for name in self.resources]
+        grids = [sites.context.arrays.grid(name) for name in self.resources]
         nodes = _gather(grids, sites.column)
         np.maximum(nodes, 0, out=nodes)
         loss = self._on_nodes.loss(nodes, taken) if self._on_nodes else np.zeros(len(sites))
@@ -144,11 +144,11 @@ def _supply(arrays: Arrays, resources: tuple[str, ...], columns: Ints, needs: Fl
     return supply * (len(arrays.entries) / len(columns))
 
 
-def _potential(needs: Floats, weights: Floats, beside: Floats, node_sizes: Floats | None) -> Potential | None:
+def _slot_value(needs: Floats, weights: Floats, beside: Floats, node_sizes: Floats | None) -> SlotValue | None:
     if not len(weights):
         return None
     if node_sizes is None:
-        return Potential(needs, weights, beside)
+        return SlotValue(needs, weights, beside)
     largest = node_sizes.max(axis=1)
     # A resource whose amounts are all unknown limits nothing.
-    return TabulatedPotential(needs * (largest > 0)[:, None], weights, beside, np.maximum(largest, 1))
+    return TabulatedSlotValue(needs * (largest > 0)[:, None], weights, beside, np.maximum(largest, 1))

@@ -19,7 +19,7 @@ def slots(needs: Floats, rooms: Floats) -> Floats:
     return _slots(_per_unit(needs), rooms)
 
 
-class Potential:
+class SlotValue:
     """Its weights are whole numbers, so a sum is the same in any order, for one room as among thousands."""
 
     def __init__(self, needs: Floats, weights: Floats, beside: Floats) -> None:
@@ -45,7 +45,7 @@ class Potential:
         return worth[:count] - worth[count:]
 
 
-class TabulatedPotential(Potential):
+class TabulatedSlotValue(SlotValue):
     """Keeps the worth of rooms on a grid, each worked out when first met. It trades a little accuracy for speed."""
 
     def __init__(self, needs: Floats, weights: Floats, beside: Floats, largest: Floats) -> None:

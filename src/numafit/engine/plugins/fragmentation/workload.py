@@ -9,7 +9,7 @@ from numafit.model.resources import Amounts
 _SIGNIFICANT_BITS = 3
 
 
-class Mix:
+class WorkloadMix:
     """Pods whose amounts are within about a fifth of each other are one kind, so there are never very many."""
 
     def __init__(self) -> None:

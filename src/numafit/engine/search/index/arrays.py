@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from numafit.engine.kubelet import UNKNOWN_MEMORY
-from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.nodes.state import NodeState
-from numafit.engine.nodes.traits import Profile, profile_of
+from numafit.engine.nodes.traits import NodeTraits, traits_of
 from numafit.model.placement import Mode
 from numafit.model.resources import CPU, MEMORY, PODS
 
@@ -31,25 +31,27 @@ class Arrays:
     """
 
     def __init__(self) -> None:
-        self.entries: list[NodeEntry] = []
+        self.entries: list[NodeInfo] = []
         self.rows = 1
         self.grids: dict[str, Floats] = {}
         self.allocatable: dict[str, Floats] = {}
-        self.profiles: list[Profile] = []
-        self.profile: Ints = np.zeros(0, np.intp)  # an index into `profiles`
+        self.all_traits: list[NodeTraits] = []
+        self.traits: Ints = np.zeros(0, np.intp)  # an index into `profiles`
         self.cell_count: Ints = np.zeros(0, np.intp)
         self.roomiest_cell: Floats = np.zeros(0)  # the most that any of a node's cells has in the CPU grid
-        self.twin: Ints = np.zeros(0, np.intp)  # equal for nodes that differ in nothing but name, labels and taints
+        self.equivalence_class: Ints = np.zeros(
+            0, np.intp
+        )  # equal for nodes that differ in nothing but name, labels and taints
         self.awaiting_report: Bools = np.zeros(0, np.bool_)
         self._largest_cell: dict[str, Floats] = {}
         self._scales: dict[str, float] = {}
-        self._profile_ids: dict[Profile, int] = {}
-        self._kinds: dict[NodeEntry, Hashable] = {}
-        self._twins = _Twins()
+        self._traits_ids: dict[NodeTraits, int] = {}
+        self._kinds: dict[NodeInfo, Hashable] = {}
+        self._classes = _EquivalenceClasses()
 
     @property
-    def twin_count(self) -> int:
-        return self._twins.size
+    def class_count(self) -> int:
+        return self._classes.size
 
     def grid(self, key: str) -> Floats:
         if key not in self.grids:
@@ -63,7 +65,7 @@ class Arrays:
             self._scales[resource] = float(sizes[sizes < UNKNOWN_MEMORY / 2].max(initial=1))
         return self._scales[resource]
 
-    def rearrange(self, entries: list[NodeEntry]) -> None:
+    def rearrange(self, entries: list[NodeInfo]) -> None:
         """Change the set of nodes. New ones must be written afterwards."""
         old = np.array([entry.column for entry in entries], np.intp)
         kept = np.flatnonzero(old >= 0)
@@ -75,23 +77,23 @@ class Arrays:
 
         for arrays in (self.grids, self.allocatable, self._largest_cell):
             arrays.update({key: np.asarray(moved(array), np.float64) for key, array in arrays.items()})
-        self.profile, self.cell_count, self.twin = (
-            np.asarray(moved(array), np.intp) for array in (self.profile, self.cell_count, self.twin)
+        self.traits, self.cell_count, self.equivalence_class = (
+            np.asarray(moved(array), np.intp) for array in (self.traits, self.cell_count, self.equivalence_class)
         )
         self.roomiest_cell = np.asarray(moved(self.roomiest_cell), np.float64)
         self.awaiting_report = np.asarray(moved(self.awaiting_report), np.bool_)
         for entry in self._kinds.keys() - set(entries):
             entry.column = -1
             del self._kinds[entry]
-            self._twins.leave(entry)
+            self._classes.leave(entry)
         for column, entry in enumerate(entries):
             entry.column = column
         self.entries = entries
         self._scales.clear()
 
-    def write(self, entry: NodeEntry) -> None:
+    def write(self, entry: NodeInfo) -> None:
         assert entry.node
-        column, state, requested = entry.column, entry.state_with_claims, entry.requested
+        column, state, requested = entry.column, entry.state_with_nominated, entry.requested
         kind = (entry.node.allocatable, state and state.machine)
         if self._kinds.get(entry) != kind:
             self._kinds[entry] = kind
@@ -102,17 +104,19 @@ class Arrays:
             self.grid(key)[1 : len(cells) + 1, column] = cells
             if key == CPU:
                 self.roomiest_cell[column] = max(cells)
-        profile = profile_of(state)
-        if profile not in self._profile_ids:
-            self._profile_ids[profile] = len(self.profiles)
-            self.profiles.append(profile)
-        self.profile[column] = self._profile_ids[profile]
+        traits = traits_of(state)
+        if traits not in self._traits_ids:
+            self._traits_ids[traits] = len(self.all_traits)
+            self.all_traits.append(traits)
+        self.traits[column] = self._traits_ids[traits]
         self.awaiting_report[column] = entry.awaiting_report
         # Claims and a live agent make a fit depend on more than the state.
-        alone = entry.claims or (entry.has_live_agent and entry.holdings)
-        self.twin[column] = self._twins.join(entry, entry if alone else (state, kind[0], frozenset(requested.items())))
+        alone = entry.nominated or (entry.has_live_agent and entry.holdings)
+        self.equivalence_class[column] = self._classes.join(
+            entry, entry if alone else (state, kind[0], frozenset(requested.items()))
+        )
 
-    def _reset(self, entry: NodeEntry, state: NodeState | None) -> None:
+    def _reset(self, entry: NodeInfo, state: NodeState | None) -> None:
         assert entry.node
         column, cells = entry.column, len(state.machine.ids) if state else 0
         if cells >= self.rows:
@@ -144,7 +148,7 @@ def _cell_rooms(state: NodeState) -> Iterator[tuple[str, Sequence[int]]]:
     machine = state.machine
     rooms = state.exclusive_room()
     if machine.isolated:
-        isolated = state.unclaimed & machine.isolated
+        isolated = state.unassigned & machine.isolated
         rooms = [room + (isolated & cpus).bit_count() for room, cpus in zip(rooms, machine.cpus, strict=True)]
     yield CPU, [room * 1000 for room in rooms]
     if machine.mode is Mode.PIN:
@@ -163,16 +167,16 @@ def _cell_rooms(state: NodeState) -> Iterator[tuple[str, Sequence[int]]]:
         yield resource, [count + anywhere for count in local]
 
 
-class _Twins:
+class _EquivalenceClasses:
     """Small dense numbers for the distinct keys that nodes have now."""
 
     def __init__(self) -> None:
         self.size = 0
-        self._key_of: dict[NodeEntry, Hashable] = {}
+        self._key_of: dict[NodeInfo, Hashable] = {}
         self._classes: dict[Hashable, list[int]] = {}  # key: [number, members]
         self._unused: list[int] = []
 
-    def join(self, entry: NodeEntry, key: Hashable) -> int:
+    def join(self, entry: NodeInfo, key: Hashable) -> int:
         self.leave(entry)
         if (found := self._classes.get(key)) is None:
             found = self._classes[key] = [self._unused.pop() if self._unused else self.size, 0]
@@ -181,7 +185,7 @@ class _Twins:
         self._key_of[entry] = key
         return found[0]
 
-    def leave(self, entry: NodeEntry) -> None:
+    def leave(self, entry: NodeInfo) -> None:
         if (key := self._key_of.pop(entry, None)) is not None:
             found = self._classes[key]
             found[1] -= 1

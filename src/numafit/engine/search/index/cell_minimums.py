@@ -13,42 +13,42 @@ from msgspec import Struct
 from numafit.engine.fit.fit import ruled_out
 from numafit.engine.fit.pin.wants import cpu_count, wants_of
 from numafit.engine.kubelet import Demand, demand_of
-from numafit.engine.nodes.traits import Profile
+from numafit.engine.nodes.traits import NodeTraits
 from numafit.engine.search.index.arrays import BINDABLE, POOL, Floats
-from numafit.engine.search.index.kubelet_cutoffs import Stops, held_while_running, stops_of
+from numafit.engine.search.index.kubelet_cutoffs import Cutoffs, cutoffs_of, held_while_running
 from numafit.model.placement import Mode
 from numafit.model.request import Policy, Request, Role
 from numafit.model.resources import CPU, MEMORY, is_memory
 
 
-class Outlook(Struct, frozen=True):
+class CellMinimums(Struct, frozen=True):
     needs: dict[str, float] = {}  # by grid: what the pod's cells must have together; empty if it takes no cell
     whole: int = 0  # the least width if it is judged by the node as a whole: 1 unaligned, 2 spread, 0 never
-    stops: Stops = Stops()
+    cutoffs: Cutoffs = Cutoffs()
     gathered: bool = False  # the kubelet picks devices blindly, so a cell is an outcome only if it has all free ones
 
 
-class Outlooks(Struct, frozen=True):
+class MinimumsTable(Struct, frozen=True):
     """The outlooks of all profiles as one table, with a column for each."""
 
     keys: tuple[str, ...]  # those that the kubelet goes by come first
     kubelet_keys: int
-    stops: tuple[tuple[int, ...], ...]  # for each stop, the indexes of its keys
+    cutoffs: tuple[tuple[int, ...], ...]  # for each stop, the indexes of its keys
     devices: tuple[int, ...]  # the indexes of the keys that `gathered` is about
     table: Floats  # a row for each of `keys`; `whole`, `complete` and `gathered`; a row for each key of each stop
 
 
 @lru_cache(maxsize=512)
-def least_cpus(request: Request, profiles: tuple[Profile, ...]) -> float:
+def least_cpus(request: Request, all_traits: tuple[NodeTraits, ...]) -> float:
     """What one cell must have, on every kind of node; -inf if some kind can do with none."""
-    each = _on_each(request, profiles)
+    each = _on_each(request, all_traits)
     return min((-math.inf if one.whole else _cpus(one.needs) for one in each), default=math.inf)
 
 
 @lru_cache(maxsize=512)
-def outlooks(request: Request, profiles: tuple[Profile, ...]) -> Outlooks:
-    each = _on_each(request, profiles)
-    named = {CPU}.union(*(one.needs for one in each), *(stop for one in each for stop in one.stops.needs))
+def minimums_table(request: Request, all_traits: tuple[NodeTraits, ...]) -> MinimumsTable:
+    each = _on_each(request, all_traits)
+    named = {CPU}.union(*(one.needs for one in each), *(cutoff for one in each for cutoff in one.cutoffs.needs))
     keys = sorted(named, key=lambda key: (is_memory(key), key != CPU, key))
 
     def rows_of(columns: list[Mapping[str, float]], indexes: tuple[int, ...]) -> list[list[float]]:
@@ -56,21 +56,21 @@ def outlooks(request: Request, profiles: tuple[Profile, ...]) -> Outlooks:
         return [cpus, *([needs.get(keys[index], -math.inf) for needs in columns] for index in indexes[1:])]
 
     rows = rows_of([one.needs for one in each], tuple(range(len(keys))))
-    rows += [[one.whole for one in each], [one.stops.complete for one in each], [one.gathered for one in each]]
-    stops = []
-    for number in range(max(len(one.stops.needs) for one in each)):
-        columns: list[Mapping[str, float]] = [dict(enumerate(one.stops.needs)).get(number, {}) for one in each]
-        stops.append(tuple(at for at, key in enumerate(keys) if not at or any(key in needs for needs in columns)))
-        rows += rows_of(columns, stops[-1])
-    kinds = {name for one, profile in zip(each, profiles, strict=True) if one.gathered for name in profile.device_kinds}
+    rows += [[one.whole for one in each], [one.cutoffs.complete for one in each], [one.gathered for one in each]]
+    cutoffs = []
+    for number in range(max(len(one.cutoffs.needs) for one in each)):
+        columns: list[Mapping[str, float]] = [dict(enumerate(one.cutoffs.needs)).get(number, {}) for one in each]
+        cutoffs.append(tuple(at for at, key in enumerate(keys) if not at or any(key in needs for needs in columns)))
+        rows += rows_of(columns, cutoffs[-1])
+    kinds = {name for one, traits in zip(each, all_traits, strict=True) if one.gathered for name in traits.device_kinds}
     devices = tuple(at for at, key in enumerate(keys) if key in kinds)
     kubelet_keys = sum(not is_memory(key) for key in keys)
-    return Outlooks(tuple(keys), kubelet_keys, tuple(stops), devices, np.array(rows, np.float64))
+    return MinimumsTable(tuple(keys), kubelet_keys, tuple(cutoffs), devices, np.array(rows, np.float64))
 
 
 @lru_cache(maxsize=1)  # `outlooks` follows `least_cpus`
-def _on_each(request: Request, profiles: tuple[Profile, ...]) -> tuple[Outlook, ...]:
-    return tuple(outlook(request, profile) for profile in profiles)
+def _on_each(request: Request, all_traits: tuple[NodeTraits, ...]) -> tuple[CellMinimums, ...]:
+    return tuple(cell_minimums(request, traits) for traits in all_traits)
 
 
 def _cpus(needs: Mapping[str, float]) -> float:
@@ -78,57 +78,57 @@ def _cpus(needs: Mapping[str, float]) -> float:
     return needs.get(CPU, 0) if needs else math.inf
 
 
-def outlook(request: Request, profile: Profile) -> Outlook:
-    if ruled_out(profile, request):
-        return Outlook()
-    if profile.mode is Mode.PREDICT:
-        return _predicted(request, profile)
-    return _pinned(request, profile) if request.alignment.bind else Outlook(whole=1)
+def cell_minimums(request: Request, traits: NodeTraits) -> CellMinimums:
+    if ruled_out(traits, request):
+        return CellMinimums()
+    if traits.mode is Mode.PREDICT:
+        return _predicted(request, traits)
+    return _pinned(request, traits) if request.alignment.bind else CellMinimums(whole=1)
 
 
-def _pinned(request: Request, profile: Profile) -> Outlook:
-    wants, demand = wants_of(request, profile.small_caches), demand_of(request, profile.managers)
+def _pinned(request: Request, traits: NodeTraits) -> CellMinimums:
+    wants, demand = wants_of(request, traits.small_caches), demand_of(request, traits.managers)
     needs: dict[str, float] = {CPU: cpu_count(wants.exclusive + wants.isolated) * 1000, MEMORY: 0}
     if wants.shareable:
         needs[BINDABLE] = wants.shareable[0].bound_cpus
     if wants.pool is not None:
         needs[POOL] = wants.pool
-    if request.alignment.strict or not profile.managers.memory:
-        needs |= {name: amount for name, amount in request.total if name in profile.memory_kinds}
-    simple = not wants.shareable and wants.pool is None and not wants.smt and not profile.has_isolated
-    whole = 0 if _one_cell_or_none(request, profile, needs[CPU], simple=simple) else 2
-    if not (held := held_while_running(demand, profile)):
-        return Outlook(needs, whole)
+    if request.alignment.strict or not traits.managers.memory:
+        needs |= {name: amount for name, amount in request.total if name in traits.memory_kinds}
+    simple = not wants.shareable and wants.pool is None and not wants.smt and not traits.has_isolated
+    whole = 0 if _one_cell_or_none(request, traits, needs[CPU], simple=simple) else 2
+    if not (held := held_while_running(demand, traits)):
+        return CellMinimums(needs, whole)
     # Never complete: the CPUs may have to come from other cells than the kubelet's.
-    return Outlook({**needs, **held}, whole, Stops(stops_of(demand, profile).needs), _gathered(demand, profile))
+    return CellMinimums({**needs, **held}, whole, Cutoffs(cutoffs_of(demand, traits).needs), _gathered(demand, traits))
 
 
-def _predicted(request: Request, profile: Profile) -> Outlook:
-    if request.pod_level and profile.managers.pod_level:
-        return Outlook({CPU: 0}, whole=1)
-    demand, strict = demand_of(request, profile.managers), request.alignment.strict
-    if not (held := held_while_running(demand, profile)):
-        return Outlook(whole=1)
-    stops, cpus = stops_of(demand, profile), held.get(CPU, 0)
-    whole = 2 if profile.simple_devices or held.keys() - profile.device_kinds else 1
-    if stops.one_cell or _one_cell_or_none(request, profile, cpus, simple=True):
+def _predicted(request: Request, traits: NodeTraits) -> CellMinimums:
+    if request.pod_level and traits.managers.pod_level:
+        return CellMinimums({CPU: 0}, whole=1)
+    demand, strict = demand_of(request, traits.managers), request.alignment.strict
+    if not (held := held_while_running(demand, traits)):
+        return CellMinimums(whole=1)
+    cutoffs, cpus = cutoffs_of(demand, traits), held.get(CPU, 0)
+    whole = 2 if traits.simple_devices or held.keys() - traits.device_kinds else 1
+    if cutoffs.one_cell or _one_cell_or_none(request, traits, cpus, simple=True):
         whole = 0
-    needs: dict[str, float] = {**held, CPU: max(cpus, stops.least_cpus * 1000)}
+    needs: dict[str, float] = {**held, CPU: max(cpus, cutoffs.least_cpus * 1000)}
     if strict:
-        needs |= {name: amount for name, amount in request.total if name in profile.memory_kinds}
-    return Outlook(needs, whole, stops, strict and _gathered(demand, profile))
+        needs |= {name: amount for name, amount in request.total if name in traits.memory_kinds}
+    return CellMinimums(needs, whole, cutoffs, strict and _gathered(demand, traits))
 
 
-def _gathered(demand: Demand, profile: Profile) -> bool:
+def _gathered(demand: Demand, traits: NodeTraits) -> bool:
     roles = {ask.role for ask in demand.containers if ask.devices}
-    return profile.policy is Policy.NONE and profile.simple_devices and bool(roles) and Role.INIT not in roles
+    return traits.policy is Policy.NONE and traits.simple_devices and bool(roles) and Role.INIT not in roles
 
 
-def _one_cell_or_none(request: Request, profile: Profile, cpus: float, *, simple: bool) -> bool:
+def _one_cell_or_none(request: Request, traits: NodeTraits, cpus: float, *, simple: bool) -> bool:
     """Whether the pod's own policy rules out several cells."""
     if request.alignment.policy is not Policy.RESTRICTED:
         return request.alignment.policy is Policy.SINGLE_NUMA_NODE
     total = dict(request.total)
-    cell_bound = total.keys() & (profile.memory_kinds | profile.device_kinds)
-    fits_one = cpus <= profile.roomiest[0] * 1000 and total.get(MEMORY, 0) <= profile.roomiest[1]
+    cell_bound = total.keys() & (traits.memory_kinds | traits.device_kinds)
+    fits_one = cpus <= traits.roomiest[0] * 1000 and total.get(MEMORY, 0) <= traits.roomiest[1]
     return simple and fits_one and cell_bound <= {MEMORY}

@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from numafit.engine.nodes.node_info import NodeEntry
+from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.search.index.arrays import Arrays, Floats
-from numafit.engine.search.index.cell_minimums import outlooks
+from numafit.engine.search.index.cell_minimums import minimums_table
 from numafit.model.cpuset import union
 from numafit.model.request import Request
 from numafit.model.resources import CPU, PODS, is_memory
@@ -17,9 +17,9 @@ from numafit.model.resources import CPU, PODS, is_memory
 Gains: TypeAlias = Counter[tuple[str, int]]  # by grid and row
 
 
-def gains_of(entry: NodeEntry, uid: str) -> Gains:
+def gains_of(entry: NodeInfo, uid: str) -> Gains:
     """The most that the node's totals, and its cells' CPUs and memory, gain if this resident goes."""
-    gains = Counter({(name, 0): amount for name, amount in ((PODS, 1), *entry.residents[uid].pod.request.total)})
+    gains = Counter({(name, 0): amount for name, amount in ((PODS, 1), *entry.pods[uid].pod.request.total)})
     if (holding := entry.holdings.get(uid)) and entry.state:
         machine = entry.state.machine
         pooled = (machine.position[cell] for cell, _ in holding.pool_cells if cell in machine.position)
@@ -36,8 +36,8 @@ class Shortfall:
     """What a request lacks on each node: in its totals, and in each cell where it must make do with one."""
 
     def __init__(self, arrays: Arrays, request: Request) -> None:
-        plan = outlooks(request, tuple(arrays.profiles))
-        *needs, whole = plan.table[: len(plan.keys) + 1].take(arrays.profile, axis=1)
+        plan = minimums_table(request, tuple(arrays.all_traits))
+        *needs, whole = plan.table[: len(plan.keys) + 1].take(arrays.traits, axis=1)
         self.one_cell = whole == 0
         totals = {CPU: 0, PODS: 1, **dict(request.total)}
         in_cells = {key: need for key, need in zip(plan.keys, needs, strict=True) if key == CPU or is_memory(key)}
@@ -79,9 +79,9 @@ class Evictable:
         in_a_cell = np.where(shortfall.one_cell, counts[1:].min(axis=0, initial=np.inf), 0)
         return np.where(np.isfinite(self.lowest_priority), np.maximum(counts[0], in_a_cell), np.inf)
 
-    def _write(self, entry: NodeEntry) -> None:
+    def _write(self, entry: NodeInfo) -> None:
         column = entry.column
-        pods = [each.pod for each in entry.residents.values() if (each.pod.priority or 0) <= self._highest]
+        pods = [each.pod for each in entry.pods.values() if (each.pod.priority or 0) <= self._highest]
         self.lowest_priority[column] = min((pod.priority or 0 for pod in pods), default=math.inf)
         self.latest_start[column] = max((pod.started or math.inf for pod in pods), default=math.inf)
         self.terminating[column] = any(pod.terminating for pod in pods)

@@ -6,7 +6,7 @@ from numafit.formats.annotations.dialects import ack, koordinator, native, volca
 from numafit.formats.annotations.dialects.wishes import Wishes
 from numafit.model.placement import Placement
 from numafit.model.pod import Dialect, Pod
-from numafit.model.request import Alignment, Bind, Policy, Qos, Request
+from numafit.model.request import Alignment, CpuBindPolicy, Policy, Qos, Request
 
 # The first that speaks on a point decides it.
 _READERS = (
@@ -28,9 +28,9 @@ def read_alignment(annotations: Mapping[str, str], labels: Mapping[str, str], qo
     policy, bind = wishes.policy, wishes.bind
     explicit = bind is not None or wishes.isolated or (wishes.smt is not None and wishes.smt_required)
     if explicit:
-        policy, bind = policy or Policy.BEST_EFFORT, bind or Bind.CORES
+        policy, bind = policy or Policy.BEST_EFFORT, bind or CpuBindPolicy.CORES
     elif policy not in (None, Policy.NONE):
-        bind = Bind.CORES if qos is Qos.GUARANTEED else Bind.CELL
+        bind = CpuBindPolicy.CORES if qos is Qos.GUARANTEED else CpuBindPolicy.CELL
     return Alignment(policy, bind, explicit, wishes.smt, wishes.smt_required, wishes.isolated), dialects
 
 

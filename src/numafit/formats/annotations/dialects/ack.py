@@ -9,7 +9,7 @@ from numafit.formats.annotations.dialects.wishes import Wishes, choose, json_val
 from numafit.formats.annotations.placement import CellId
 from numafit.model.cpuset import ids_of, mask_of
 from numafit.model.placement import ContainerPlacement, Mode, Placement
-from numafit.model.request import Bind, Policy, Request
+from numafit.model.request import CpuBindPolicy, Policy, Request
 
 SCHEDULER = "cpuset-scheduler"
 CPU_POLICY = "cpu-policy"
@@ -17,7 +17,7 @@ TOPOLOGY_SPEC = "scheduling.alibabacloud.com/numa-topology-spec"
 RESULT = "cpuset"
 
 _MODES = {"true": "bind", "required": "with-devices", "false": None}
-_CPU_POLICIES = {"static-burst": Bind.CACHE, "none": None}
+_CPU_POLICIES = {"static-burst": CpuBindPolicy.CACHE, "none": None}
 
 
 class _CellCpus(msgspec.Struct):
@@ -29,7 +29,7 @@ def read(annotations: Mapping[str, str], _labels: Mapping[str, str], wishes: Wis
     mode = choose(SCHEDULER, annotations.get(SCHEDULER, "").lower(), _MODES)
     if mode is None:
         return False
-    wishes.bind = wishes.bind or choose(CPU_POLICY, annotations.get(CPU_POLICY), _CPU_POLICIES) or Bind.CORES
+    wishes.bind = wishes.bind or choose(CPU_POLICY, annotations.get(CPU_POLICY), _CPU_POLICIES) or CpuBindPolicy.CORES
     if mode == "with-devices":
         wishes.policy = wishes.policy or Policy.RESTRICTED
     return True

@@ -10,7 +10,7 @@ from numafit.formats.annotations.placement import CellId
 from numafit.formats.parsing.schema import cpu_list, resource_list
 from numafit.model.cpuset import format_list, union
 from numafit.model.placement import Charge, ContainerPlacement, Mode, Placement
-from numafit.model.request import Bind, Policy, Request, Role, Smt
+from numafit.model.request import CpuBindPolicy, Policy, Request, Role, Smt
 from numafit.model.resources import CPU, Quantity, format_amount, is_memory
 
 QOS_LABEL = "koordinator.sh/qosClass"
@@ -52,7 +52,7 @@ def read(annotations: Mapping[str, str], labels: Mapping[str, str], wishes: Wish
     smt = choose(RESOURCE_SPEC, spec.required or spec.preferred, _BIND_POLICIES)
     pinned = choose(QOS_LABEL, labels.get(QOS_LABEL), _PINNED)
     if pinned:
-        wishes.bind = wishes.bind or Bind.CORES
+        wishes.bind = wishes.bind or CpuBindPolicy.CORES
     if smt and wishes.smt is None:
         wishes.smt, wishes.smt_required = smt, bool(spec.required)
     return bool(pinned) or TOPOLOGY_SPEC in annotations or RESOURCE_SPEC in annotations

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from numafit.formats.annotations.dialects.wishes import POLICIES, Wishes, choose
 from numafit.formats.annotations.placement import ANNOTATION as PLACEMENT
 from numafit.model.errors import InputError, shown
-from numafit.model.request import Bind, Smt
+from numafit.model.request import CpuBindPolicy, Smt
 
 PREFIX = "numafit.io/"
 POLICY = "numafit.io/policy"
@@ -15,7 +15,7 @@ SMT = "numafit.io/smt"
 ISOLATED = "numafit.io/isolated"
 
 _KNOWN = {key.removeprefix(PREFIX) for key in (POLICY, BIND, SMT, ISOLATED, PLACEMENT)}
-_BINDS = {bind.value: bind for bind in Bind}
+_BINDS = {bind.value: bind for bind in CpuBindPolicy}
 _SMTS = {smt.value: smt for smt in Smt}
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from numafit.formats.parsing.schema import convert, suggestion
 from numafit.model.errors import InputError, shown
-from numafit.model.request import Bind, Policy, Smt
+from numafit.model.request import CpuBindPolicy, Policy, Smt
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ class Wishes(msgspec.Struct):
     """What has been said so far. A reader fills only what is still open."""
 
     policy: Policy | None = None
-    bind: Bind | None = None
+    bind: CpuBindPolicy | None = None
     smt: Smt | None = None
     smt_required: bool = True
     isolated: bool = False

@@ -11,7 +11,7 @@ from numafit.formats.annotations.placement import CellId
 from numafit.formats.parsing.schema import ListText, cpu_list
 from numafit.formats.reports.cpudetail import CpuRow, topology_of
 from numafit.formats.reports.kubelet import read_kubelet
-from numafit.formats.reports.nrt.zones import Stock, cell_of, lists_memory
+from numafit.formats.reports.nrt.zones import ZoneResource, cell_of, lists_memory
 from numafit.model.kubelet import KubeletSettings
 from numafit.model.placement import ContainerPlacement
 from numafit.model.report import ReportedPod
@@ -22,7 +22,7 @@ CPU_MANAGER = "kubelet.koordinator.sh/cpu-manager-policy"
 POD_CPUS = "node.koordinator.sh/pod-cpu-allocs"
 
 
-class _Cpu(Struct):
+class _KoordinatorCpu(Struct):
     id: CellId = 0
     core: int = 0
     socket: int = 0
@@ -30,7 +30,7 @@ class _Cpu(Struct):
 
 
 class _CpuTopology(Struct):
-    detail: list[_Cpu] = []
+    detail: list[_KoordinatorCpu] = []
 
 
 class _CpuManager(Struct):
@@ -39,7 +39,7 @@ class _CpuManager(Struct):
     reserved_cpus: ListText = field(default="", name="reservedCPUs")
 
 
-class _Pod(Struct):
+class _KoordinatorPod(Struct):
     uid: str = ""
     namespace: str = ""
     name: str = ""
@@ -48,7 +48,7 @@ class _Pod(Struct):
 
 @lru_cache(maxsize=1024)
 def read_machine(
-    cpu_topology: str, cpu_manager: str, stocks: tuple[Stock, ...], policies: KubeletSettings
+    cpu_topology: str, cpu_manager: str, stocks: tuple[ZoneResource, ...], policies: KubeletSettings
 ) -> tuple[Topology, KubeletSettings]:
     """Its zones list all memory whatever the memory manager, which is therefore taken to be off."""
     cells = {stock.cell: cell_of(stock, lists_memory(stocks)) for stock in stocks}
@@ -76,5 +76,5 @@ def read_pods(annotations: Mapping[str, str]) -> tuple[ReportedPod, ...]:
         return ()
     return tuple(
         ReportedPod(pod.uid, pod.namespace, pod.name, (ContainerPlacement("", cpu_list(pod.cpuset, POD_CPUS), True),))
-        for pod in json_value(annotations, POD_CPUS, list[_Pod]) or ()
+        for pod in json_value(annotations, POD_CPUS, list[_KoordinatorPod]) or ()
     )

@@ -45,7 +45,7 @@ class _Resource(Struct):
     available: Quantity | None = None
 
 
-class _Cost(Struct):
+class _Distance(Struct):
     name: str
     value: Amount
 
@@ -53,11 +53,11 @@ class _Cost(Struct):
 class Zone(Struct):
     name: str
     type: str
-    costs: list[_Cost] = []
+    costs: list[_Distance] = []
     resources: list[_Resource] = []
 
 
-class Stock(Struct, frozen=True):
+class ZoneResource(Struct, frozen=True):
     """What is fixed about a zone."""
 
     cell: int
@@ -70,9 +70,9 @@ def zone_name(cell: int) -> str:
     return f"node-{cell}"
 
 
-def read_zones(zones: Sequence[Zone]) -> tuple[tuple[Stock, ...], tuple[Charge, ...]]:
+def read_zones(zones: Sequence[Zone]) -> tuple[tuple[ZoneResource, ...], tuple[Charge, ...]]:
     """The cells by ascending id, and what is in use in them."""
-    stocks: dict[int, Stock] = {}
+    stocks: dict[int, ZoneResource] = {}
     used: list[Charge] = []
     for index, zone in enumerate(zones):
         if zone.type != CELL_ZONE:
@@ -89,7 +89,7 @@ def read_zones(zones: Sequence[Zone]) -> tuple[tuple[Stock, ...], tuple[Charge, 
         )
         costs = {other: cost.value for cost in zone.costs if (other := _cell_id(cost.name)) is not None}
         capacity, allocatable = tuple([row[:2] for row in rows]), tuple([(row[0], row[2]) for row in rows])
-        stocks[cell] = Stock(cell, tuple(sorted(costs.items())), capacity, allocatable)
+        stocks[cell] = ZoneResource(cell, tuple(sorted(costs.items())), capacity, allocatable)
         used += [Charge(cell, name, taken) for name, _, _, taken in rows if taken]
     if len(stocks) > MAX_CELLS:
         raise InputError(f"zones: {len(stocks)} NUMA nodes are past the limit of {MAX_CELLS}; list only real ones")
@@ -125,7 +125,7 @@ def _read_resource(name: str, *given: Quantity | None) -> tuple[str, int, int, i
     return resource_name(name), max(capacity, allocatable), allocatable, max(0, allocatable - available)
 
 
-def cell_of(stock: Stock, memory_is_known: bool) -> Cell:
+def cell_of(stock: ZoneResource, memory_is_known: bool) -> Cell:
     """Without its CPUs."""
     capacity, allocatable = dict(stock.capacity), dict(stock.allocatable)
     sizes = {
@@ -139,12 +139,12 @@ def cell_of(stock: Stock, memory_is_known: bool) -> Cell:
     return Cell(stock.cell, 0, memory if memory_is_known else None, hugepages, stock.distances)
 
 
-def lists_memory(stocks: Iterable[Stock]) -> bool:
+def lists_memory(stocks: Iterable[ZoneResource]) -> bool:
     return any(name == MEMORY and total for stock in stocks for name, total in stock.capacity)
 
 
 @lru_cache(maxsize=1024)
-def made_up_machine(stocks: tuple[Stock, ...], policies: KubeletSettings) -> tuple[Topology, KubeletSettings]:
+def made_up_machine(stocks: tuple[ZoneResource, ...], policies: KubeletSettings) -> tuple[Topology, KubeletSettings]:
     """A machine with those counts. The kubelet offers a resource by cell only if one of its managers has it."""
     if sum(dict(stock.capacity).get(CPU, 0) for stock in stocks) // 1000 > MAX_ID:
         raise InputError(f"zones: the CPUs number more than the limit of {MAX_ID}; give cpu in whole CPUs")
