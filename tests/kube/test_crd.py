@@ -4,7 +4,8 @@ from msgspec import inspect
 
 from numafit.formats.reports import nodetopology, topology
 from numafit.formats.reports.kubelet import KEYS
-from numafit.formats.reports.nodetopology import read_nodetopology, write_nodetopology, write_status
+from numafit.formats.reports.nodetopology import read_nodetopology, write_published
+from numafit.model.topology import Link
 from tests.support.api import ApiFailure
 from tests.support.controlplane import NODETOPOLOGY_CRD
 
@@ -20,8 +21,9 @@ spec:
   isolated: 3
   coreTypes: [{name: performance, cpus: "0-3"}, {name: efficiency, cpus: 4}]
   pci:
-  - {address: "0000:3b:00.0", cell: 0, vendor: 10de, device: 20b0, class: "0302"}
+  - {address: "0000:3b:00.0", cell: 0, vendor: 10de, device: 20b0, class: "0302", path: ["pci0000:3a", "0000:3a:00.0"]}
   - {address: "0000:00:01.0", cell: -1}
+  links: [{kind: nvlink, addresses: ["0000:3b:00.0", "0000:00:01.0"]}]
   devices: [{resource: nvidia.com/gpu, id: 0, cells: [0], healthy: false}]
   kubelet:
     cpuManagerPolicy: static
@@ -75,12 +77,13 @@ def typed(name, text):
 def test_nothing_typed_or_written_is_pruned(api):
     by_hand = typed("typed", EVERYTHING)
     report = read_nodetopology(by_hand)
-    by_agent = write_nodetopology("written", report.topology, by_hand["spec"]["kubelet"]) | {
-        "status": write_status(report)
-    }
+    by_agent = write_published(report, by_hand["spec"]["kubelet"]) | {"metadata": {"name": "written"}}
     for document in (by_hand, by_agent):
         stored = api.create(document)
         assert (stored["spec"], stored["status"]) == (document["spec"], document["status"])
+        assert read_nodetopology(stored).topology == report.topology
+    assert report.topology.pci[0].path == ("pci0000:3a", "0000:3a:00.0")
+    assert report.topology.links == (Link("nvlink", ("0000:00:01.0", "0000:3b:00.0")),)
 
 
 def missing_fields(info, schema, path):
@@ -101,7 +104,7 @@ def test_the_schema_has_every_field_that_the_reader_has():
     schema = yaml.safe_load(NODETOPOLOGY_CRD.read_text())["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     spec, status = schema["properties"]["spec"], schema["properties"]["status"]
     assert missing_fields(inspect.type_info(topology.Spec), spec, "spec") == []
-    assert missing_fields(inspect.type_info(nodetopology._Status), status, "status") == []
+    assert missing_fields(inspect.type_info(nodetopology._ReportStatus), status, "status") == []
     assert set(spec["properties"]["kubelet"]["properties"]) == set(KEYS)
 
 

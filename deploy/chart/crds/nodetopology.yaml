@@ -93,6 +93,20 @@ spec:
                     vendor: {type: string}
                     device: {type: string}
                     class: {type: string}
+                    path: &path
+                      description: The root complex, then the bridges from the top down. Absent means unknown.
+                      type: array
+                      maxItems: 256
+                      items: &name {type: string, minLength: 1}
+              links: &links
+                description: Groups of PCI devices with a direct link between all of them.
+                type: array
+                items:
+                  type: object
+                  required: [kind, addresses]
+                  properties:
+                    kind: *name
+                    addresses: {type: array, items: *name}
               devices:
                 description: The units of extended resources that pods can ask for.
                 type: array
@@ -193,6 +207,12 @@ spec:
                   properties:
                     group: {type: array, items: *cell}
                     free: {type: object, additionalProperties: *amount}
+              pcie:
+                description: The paths and links that the agent found. Those in the spec win.
+                type: object
+                properties:
+                  paths: {type: object, description: By PCI address., additionalProperties: *path}
+                  links: *links
               unplanned:
                 description: Unreclaimable bytes in use beyond what is charged, by cell id and resource.
                 type: object

@@ -17,7 +17,7 @@ from numafit.agent.publisher import Publisher
 from numafit.agent.report import build_report
 from numafit.agent.state import Store
 from numafit.agent.survey import View
-from numafit.formats.reports.nodetopology import write_nodetopology, write_status
+from numafit.formats.reports.nodetopology import write_published
 from numafit.formats.reports.nrt import write_nrt
 from numafit.kube.client import Client, Object, connect
 from numafit.kube.credentials import load_credentials
@@ -129,8 +129,7 @@ class Agent:
                 continue
             view, node_uid = self._view, self._node["metadata"]["uid"]
             report = await self._build(view)
-            document = write_nodetopology(report.name, report.topology, view.hardware.config)
-            document["status"] = write_status(report)
+            document = write_published(report, view.hardware.config)
             if await self._publish("report", self._topology, document, node_uid):
                 self._reported_at = time.monotonic()
             if self._nrt:

@@ -21,6 +21,14 @@ class PciDevice(Struct, frozen=True):
     vendor: str = ""  # the three ids are lower-case hex without 0x
     device: str = ""
     class_id: str = ""
+    path: tuple[str, ...] = ()  # the root complex, then the bridges from the top down; empty is unknown
+
+
+class Link(Struct, frozen=True):
+    """PCI devices with a direct link between all of them."""
+
+    kind: str  # such as "nvlink"
+    addresses: tuple[str, ...]  # sorted
 
 
 class Device(Struct, frozen=True):
@@ -43,6 +51,7 @@ class Topology(Struct, frozen=True, cache_hash=True):
     core_types: tuple[tuple[str, CpuSet], ...] = ()  # fastest first; empty where all cores are alike
     pci: tuple[PciDevice, ...] = ()
     devices: tuple[Device, ...] = ()
+    links: tuple[Link, ...] = ()  # a device may be in several
 
     @property
     def online(self) -> CpuSet:

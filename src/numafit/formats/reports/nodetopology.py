@@ -17,7 +17,7 @@ from numafit.formats.annotations.placement import (
 )
 from numafit.formats.parsing.schema import Document, Metadata, convert, texts
 from numafit.formats.reports.kubelet import read_kubelet
-from numafit.formats.reports.topology import Spec, read_topology, write_topology
+from numafit.formats.reports.topology import LinkEntry, PciPath, Spec, read_topology, write_topology
 from numafit.model.cpuset import format_list
 from numafit.model.errors import InputError
 from numafit.model.kubelet import KubeletSettings
@@ -47,6 +47,13 @@ class _MemoryCell(Struct):
     free: dict[str, Amount]
 
 
+class _Pcie(Struct):
+    """Where an agent puts `spec.pci[].path` and `spec.links`, since release 0.1 refuses a spec that has them."""
+
+    paths: dict[str, PciPath] = {}  # by address
+    links: list[LinkEntry] = []
+
+
 class _ReportStatus(Struct, rename="camel"):
     """Unknown fields are let through, so that an upgraded agent does not hide its node from an older scheduler."""
 
@@ -56,6 +63,7 @@ class _ReportStatus(Struct, rename="camel"):
     conflicts: list[Conflict] = []
     memory_manager: dict[CellId, _MemoryCell] = {}
     unplanned: dict[CellId, dict[str, Amount]] = {}
+    pcie: _Pcie = field(default_factory=_Pcie)
 
 
 class _NodeTopology(Struct, rename="camel", forbid_unknown_fields=True):
@@ -69,7 +77,7 @@ class _NodeTopology(Struct, rename="camel", forbid_unknown_fields=True):
 def read_nodetopology(document: Document) -> NodeReport:
     found = convert(document, _NodeTopology)
     status, agent = found.status, found.status.agent
-    topology, kubelet = _read_spec(msgspec.json.encode(found.spec, enc_hook=str))
+    topology, kubelet = _read_spec(msgspec.json.encode(found.spec, enc_hook=str), msgspec.json.encode(status.pcie))
     # An agent reports a machine whose reserved CPU went offline; a person has made a mistake.
     if agent is None and (missing := kubelet.reserved_cpus & ~topology.online):
         raise InputError(
@@ -103,6 +111,15 @@ def write_nodetopology(name: str, topology: Topology, kubelet: Document | None =
     return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec}
 
 
+def write_published(report: NodeReport, kubelet: Document | None = None) -> dict[str, Any]:
+    """The object as an agent publishes it, which every release can read."""
+    document = write_nodetopology(report.name, report.topology, kubelet)
+    spec = document["spec"]
+    paths = {pci["address"]: pci.pop("path") for pci in spec.get("pci", ()) if "path" in pci}
+    pcie = {key: value for key, value in (("paths", paths), ("links", spec.pop("links", None))) if value}
+    return document | {"status": write_status(report) | ({"pcie": pcie} if pcie else {})}
+
+
 def write_status(report: NodeReport) -> dict[str, Any]:
     status: dict[str, Any] = {
         "pods": {
@@ -124,9 +141,13 @@ def write_status(report: NodeReport) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=256)
-def _read_spec(encoded: bytes) -> tuple[Topology, KubeletSettings]:
+def _read_spec(encoded: bytes, encoded_pcie: bytes) -> tuple[Topology, KubeletSettings]:
     """Keyed on the bytes, so that identical machines are parsed once and share one topology."""
     spec = convert(msgspec.json.decode(encoded), Spec, "spec")
+    pcie = msgspec.json.decode(encoded_pcie, type=_Pcie)
+    spec.links = spec.links or pcie.links
+    for pci in spec.pci:
+        pci.path = pci.path or pcie.paths.get(pci.address, [])
     topology = read_topology(spec)
     kubelet = read_kubelet(spec.kubelet, sum(cell.memory or 0 for cell in topology.cells))
     return topology, kubelet

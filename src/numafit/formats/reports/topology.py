@@ -11,9 +11,13 @@ from numafit.formats.parsing.schema import ListText, at, cpu_list
 from numafit.model.cpuset import CpuSet, format_list, ids_of, lowest_id, union
 from numafit.model.errors import InputError, shown
 from numafit.model.resources import HUGEPAGES, Quantity, format_bytes, parse_quantity
-from numafit.model.topology import Cell, Device, PciDevice, Topology
+from numafit.model.topology import Cell, Device, Link, PciDevice, Topology
 
 MAX_CELLS = 1024
+MAX_PATH_STEPS = 256  # each bridge takes one of a domain's buses
+
+_Name = Annotated[str, Meta(min_length=1)]
+PciPath = Annotated[list[_Name], Meta(max_length=MAX_PATH_STEPS)]
 
 
 class _Cell(Struct, forbid_unknown_fields=True):
@@ -25,11 +29,17 @@ class _Cell(Struct, forbid_unknown_fields=True):
 
 
 class _Pci(Struct, forbid_unknown_fields=True):
-    address: Annotated[str, Meta(min_length=1)]
+    address: _Name
     cell: int | None = None
     vendor: str = ""
     device: str = ""
     class_id: str = field(default="", name="class")
+    path: PciPath = []
+
+
+class LinkEntry(Struct, forbid_unknown_fields=True):
+    kind: _Name
+    addresses: list[_Name]
 
 
 class _Device(Struct, forbid_unknown_fields=True):
@@ -52,6 +62,7 @@ class Spec(Struct, rename="camel", forbid_unknown_fields=True):
     isolated: ListText = ""
     core_types: list[_CoreType] = []
     pci: list[_Pci] = []
+    links: list[LinkEntry] = []
     devices: list[_Device] = []
     kubelet: dict[str, Any] = {}
 
@@ -75,14 +86,12 @@ def read_topology(spec: Spec) -> Topology:
         isolated=cpu_list(spec.isolated, "spec.isolated") & online,
         core_types=tuple((kind.name, cpu_list(kind.cpus, "spec.coreTypes") & online) for kind in spec.core_types),
         # Firmware and device plugins name cells that do not exist, and -1 for none: both mean no affinity.
-        pci=tuple(
-            PciDevice(pci.address, pci.cell if pci.cell in known else None, pci.vendor, pci.device, pci.class_id)
-            for pci in spec.pci
-        ),
+        pci=tuple(_read_pci(pci, pci.cell if pci.cell in known else None) for pci in spec.pci),
         devices=tuple(
             Device(device.resource, str(device.id), tuple(sorted(known.intersection(device.cells))), device.healthy)
             for device in spec.devices
         ),
+        links=tuple(Link(link.kind, tuple(sorted(set(link.addresses)))) for link in spec.links),
     )
 
 
@@ -95,6 +104,7 @@ def write_topology(topology: Topology) -> dict[str, Any]:
         "isolated": format_list(topology.isolated),
         "coreTypes": [{"name": name, "cpus": format_list(cpus)} for name, cpus in topology.core_types],
         "pci": [_write_pci(pci) for pci in topology.pci],
+        "links": [{"kind": link.kind, "addresses": list(link.addresses)} for link in topology.links],
         "devices": [
             {"resource": device.resource, "id": device.id, "cells": list(device.cells)}
             | ({} if device.healthy else {"healthy": False})
@@ -132,9 +142,14 @@ def _write_cell(cell: Cell) -> dict[str, Any]:
     return entry
 
 
+def _read_pci(pci: _Pci, cell: int | None) -> PciDevice:
+    return PciDevice(pci.address, cell, pci.vendor, pci.device, pci.class_id, tuple(pci.path))
+
+
 def _write_pci(pci: PciDevice) -> dict[str, Any]:
     entry = {"address": pci.address, "cell": pci.cell, "vendor": pci.vendor, "device": pci.device}
-    return {key: value for key, value in (entry | {"class": pci.class_id}).items() if value not in (None, "")}
+    named = {**entry, "class": pci.class_id, "path": list(pci.path)}
+    return {key: value for key, value in named.items() if value not in (None, "", [])}
 
 
 def _groups(lists: Sequence[ListText], path: str) -> list[CpuSet]:
