@@ -155,6 +155,7 @@ spec:
                   version: {type: string}
                   enforcement: {type: string, description: 'nri, cgroup, or empty where the agent only reports.'}
                   halted: {type: string, description: Why the agent has stopped enforcing.}
+                  followsDevices: {type: boolean, description: The agent applies a placement's alternatives.}
                   warnings: {type: array, items: {type: string}}
               pods:
                 description: What each active pod holds, by UID.

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from contextlib import suppress
+from itertools import count
 
 from numafit.agent.decide import machine_of
 from numafit.agent.enforcer import Enforcer
@@ -16,6 +18,8 @@ from numafit.host.files import read_file
 
 log = logging.getLogger(__name__)
 
+_POD_POLL, _CONTAINER_POLL = 0.25, 0.01  # seconds between looks for a cgroup that is about to appear
+
 
 class Controller:
     def __init__(self, node: str, paths: Paths, store: Store) -> None:
@@ -24,7 +28,7 @@ class Controller:
         self.state.node = node
         self.survey = Survey(paths)
         self.enforcer = Enforcer(node, store, self.state, self.metrics)
-        self.plugin = RuntimePlugin(self.enforcer, self.survey.cgroups.own_container)
+        self.plugin = RuntimePlugin(self.enforcer, self.survey.cgroups.own_container, self.survey.read_checkpoints)
         self.reconciler = Reconciler(self.survey.cgroups, self.enforcer, self.plugin)
         self.configured = asyncio.Event()  # the machine is known, so the runtime can be answered
 
@@ -36,10 +40,34 @@ class Controller:
         admitted = self._in_runtime() | {uid for uid in listed if state.tenants[uid].admitted}
         view = await asyncio.to_thread(self.survey.look, state.kubelet or {}, listed, admitted)
         self._configure(view)
+        enforcer.follow(view.admitted, view.checkpoints)
         if pods_known:
             enforcer.forget_pods(state.tenants.keys() - listed - enforcer.listed() - view.running - self._in_runtime())
         await self.reconciler.sweep(view.scan)
         return view
+
+    async def outdated(self, view: View | None) -> None:
+        """Returns once another step is due.
+
+        Without NRI nothing announces a container before it runs. Its cgroup is made a little earlier, so the cgroups of
+        pods that follow their devices are watched until those pods have started.
+        """
+        changed = self.enforcer.changed
+        if view is None or not (starting := self._starting()):
+            await changed.wait()
+        elif pods := [view.scan.pods[uid] for uid in starting if uid in view.scan.pods]:
+            for _ in range(round(_POD_POLL / _CONTAINER_POLL)) if len(pods) < len(starting) else count():
+                if changed.is_set() or any(map(self.survey.cgroups.has_new_container, pods)):
+                    return
+                await asyncio.sleep(_CONTAINER_POLL)
+        else:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), _POD_POLL)
+
+    def _starting(self) -> list[str]:
+        if self.plugin.connected or not self.enforcer.enforcing:
+            return []
+        return [uid for uid, tenant in self.state.tenants.items() if tenant.awaits_containers]
 
     def halted(self) -> str:
         if not self.enforcer.released:

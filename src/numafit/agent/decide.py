@@ -50,10 +50,16 @@ class PodPlacement(Struct, frozen=True):
     uid: str
     key: str  # namespace/name
     placement: Placement = Placement()
-    unreadable: str = ""  # why its annotation cannot be read
+    unreadable: str = ""  # why its annotation cannot be read, or none of its alternatives can be applied
     requests: Mapping[str, int] = {}  # millicores by container
     complete: bool = False  # `requests` has every container: it is the API server's view, not the runtime's
     strict: bool = False  # it would rather not run than run unpinned
+    alternatives: tuple[Placement, ...] = ()  # `placement` is empty until it is one of these
+    astray: str = ""  # a warning, if that one was not planned for its devices
+
+    @property
+    def undecided(self) -> bool:
+        return bool(self.alternatives) and not self.placement.containers
 
     @property
     def bound(self) -> list[ContainerPlacement]:
@@ -67,12 +73,14 @@ class Allotment(Struct, frozen=True):
     settings: dict[str, dict[str, Setting]] = {}  # by UID and container name, for the placements that we enforce
     refused: dict[str, Conflict] = {}
     outgrown: tuple[Conflict, ...] = ()  # incumbents that keep their CPUs, although they would be refused now
+    unnamed: dict[str, Setting] = {}  # by UID, for a container whose name is not known yet
 
     def container(self, uid: str, name: str) -> Setting:
         """Nothing while no pod is pinned, so that installing numafit changes no workload."""
         if not self.settings or (uid in self.granted and uid not in self.settings):
             return Setting()
-        return self.settings.get(uid, {}).get(name, Setting()).over(Setting(self.pool or None))
+        own = self.settings.get(uid, {}).get(name) if name else self.unnamed.get(uid)
+        return (own or Setting()).over(Setting(self.pool or None))
 
     def pod(self, uid: str) -> Setting:
         """The pod's own quota would throttle a container whose quota is lifted."""
@@ -105,7 +113,14 @@ def allot(machine: NodeCpus, claims: Iterable[PodPlacement], incumbents: Collect
         for uid, claim in granted.items()
         if not claim.placement.foreign
     }
-    return Allotment(pool, granted, settings, refused, tuple(outgrown))
+    unnamed = {uid: _near_devices(machine, granted[uid], pool) for uid in settings if granted[uid].alternatives}
+    return Allotment(pool, granted, settings, refused, tuple(outgrown), unnamed)
+
+
+def _near_devices(machine: NodeCpus, claim: PodPlacement, pool: CpuSet) -> Setting:
+    """Without NRI a container's name comes only after it has started, but its cells are known before."""
+    cells = union(machine.cell_cpus.get(cell, 0) for cell in claim.placement.cells)
+    return Setting((pool | claim.placement.exclusive_cpus) & cells & machine.cpus or None)
 
 
 def _ours(machine: NodeCpus, claim: PodPlacement) -> bool:

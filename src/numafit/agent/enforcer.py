@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from msgspec import structs
 
 from numafit.agent.decide import Allotment, NodeCpus, PodPlacement, allot
+from numafit.agent.follow import followed
 from numafit.agent.metrics import AgentMetrics
 from numafit.agent.state import Record, State, Store
 from numafit.agent.tenants import Tenant, merge, tenant_from_api
 from numafit.formats.parsing.schema import Document
+from numafit.host.checkpoints import Checkpoints
 from numafit.host.setting import UNLIMITED, Setting
 
 log = logging.getLogger(__name__)
@@ -72,6 +74,16 @@ class Enforcer:
         elif tenant != known:
             self.changed.set()
         return tenant
+
+    def follow(self, admitted: Iterable[str], checkpoints: Checkpoints) -> None:
+        """Settle which alternative each of these pods runs by."""
+        for tenant in filter(None, map(self.state.tenants.get, admitted)):
+            if tenant.claim.undecided and not tenant.ended:
+                claim = followed(tenant.claim, checkpoints, self.machine.cell_cpus)
+                if claim != tenant.claim:
+                    tenant.claim = claim
+                    self.metrics.followed.labels("unplanned" if claim.astray or claim.undecided else "planned").inc()
+                    self.rethink()
 
     def pod_changed(self, document: Document) -> None:
         tenant = self.learn(tenant_from_api(document, self.node))

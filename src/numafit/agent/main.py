@@ -115,7 +115,7 @@ class Agent:
             await asyncio.sleep(_LEAST_PAUSE)
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._options.interval):
-                    await controller.enforcer.changed.wait()
+                    await controller.outdated(self._view)
 
     async def _answer_runtime(self) -> None:
         await self._controller.configured.wait()
@@ -138,13 +138,18 @@ class Agent:
     async def _build(self, view: View) -> NodeReport:
         controller, kubelet = self._controller, self._kubelet
         unplanned = await self._meter.unplanned(view)
-        problems = kubelet.config_problem, kubelet.devices_problem, self._problems.get("nrt", "")
+        problems = kubelet.config_problem, kubelet.devices_problem, self._problems.get("nrt", ""), self._old_crd()
         report = build_report(controller, view, kubelet.devices, unplanned, problems, self._version)
         metrics = controller.metrics
         metrics.pinned.set(len(controller.enforcer.allotment.settings) if controller.enforcer.enforcing else 0)
         metrics.conflicts.set(len(report.conflicts))
         metrics.halted.set(bool(report.agent and report.agent.halted))
         return report
+
+    def _old_crd(self) -> str:
+        if not (dropped := self._topology.dropped):
+            return ""
+        return f"the NodeTopology CRD is older than the agent, and drops {', '.join(dropped)}; apply the chart's crds/"
 
     async def _publish(self, topic: str, publisher: Publisher, document: Object, node_uid: str) -> bool:
         try:

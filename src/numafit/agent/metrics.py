@@ -36,6 +36,14 @@ class AgentMetrics(Collector):
         self.refusals = counter("refusals", "Containers that were kept from starting.")
         self.write_errors = counter("cgroup_errors", "Attempts to set a cgroup that failed or did not take effect.")
         self.reports = counter("report_writes", "Reports written to the API server.")
+        self.followed = Counter(
+            "numafit_agent_followed",
+            "Pods with alternatives, by whether one was planned for the devices that the kubelet gave.",
+            ["outcome"],
+            registry=registry,
+        )
+        for outcome in ("planned", "unplanned"):
+            self.followed.labels(outcome)
         self.pinned = gauge("pinned_pods", "Pods whose placement is enforced.")
         self.conflicts = gauge("conflicts", "Placements in conflict.")
         self.halted = gauge("halted", "1 if the agent has stopped enforcing.")

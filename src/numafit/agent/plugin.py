@@ -1,14 +1,15 @@
-"""The answers to the container runtime, from its own requests and from memory alone."""
+"""The answers to the container runtime. None of them waits for the API server."""
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from numafit.agent.enforcer import Enforcer
 from numafit.agent.tenants import Tenant, tenant_from_runtime
+from numafit.host.checkpoints import Checkpoints
 from numafit.host.nri import RuntimeContainer, Session, Updates
 from numafit.host.setting import Setting
 from numafit.model.errors import NumafitError
@@ -26,10 +27,10 @@ class _Live(Struct):
 
 
 class RuntimePlugin:
-    def __init__(self, enforcer: Enforcer, own_container: str) -> None:
+    def __init__(self, enforcer: Enforcer, own_container: str, checkpoints: Callable[[], Checkpoints]) -> None:
         self.connected = False
         self.containers: dict[str, _Live] = {}
-        self._enforcer, self._own_container = enforcer, own_container
+        self._enforcer, self._own_container, self._checkpoints = enforcer, own_container, checkpoints
         self._session: asyncio.Task[None] | None = None
 
     async def run(self, socket: Path) -> None:
@@ -69,6 +70,7 @@ class RuntimePlugin:
         tenants = self._enforcer.state.tenants
         for container in containers:
             tenant = self._track(container)
+            self._follow(tenant)
             in_place = any(entry.cpus == container.setting.cpus for entry in tenant.claim.bound)
             if in_place and tenant.rank is None:  # an incumbent, although the state was lost
                 tenant.rank = len(tenants)
@@ -78,11 +80,12 @@ class RuntimePlugin:
 
     def create(self, container: RuntimeContainer) -> Updates:
         enforcer = self._enforcer
-        claim = self._track(container).claim
+        tenant = self._track(container)
+        trouble, claim = self._follow(tenant), tenant.claim
         if container.setting.cpus and enforcer.wanted(claim.uid, container.id).cpus:
             # The runtime fails a container whose cpuset two plugins set.
             enforcer.give_way(f"another program gave pod {claim.key} a cpuset as it started")
-        if cause := enforcer.refusal(claim, container.name):
+        if cause := trouble or enforcer.refusal(claim, container.name):
             self.forget(container.id)
             enforcer.metrics.refusals.inc()
             log.warning("refused a container", extra={"pod": claim.key, "cause": cause})
@@ -112,6 +115,15 @@ class RuntimePlugin:
         self.containers[container.id] = _Live(container.pod.uid, container.sandbox, held)
         enforcer.changed.set()
         return tenant
+
+    def _follow(self, tenant: Tenant) -> str:
+        """Why the pod's devices cannot be told, if so. The kubelet records them before it makes any container."""
+        if tenant.claim.undecided:
+            try:
+                self._enforcer.follow([tenant.claim.uid], self._checkpoints())
+            except NumafitError as error:
+                return str(error) if self._enforcer.enforcing else ""
+        return ""
 
     def _updates(self, starting: str = "") -> Updates:
         """Everything that the runtime holds wrongly, so that neighbours move in the same reply."""

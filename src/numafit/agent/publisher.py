@@ -1,8 +1,13 @@
 """Keeps one of the node's objects on the API server as we want it, with one write for each change."""
 
+from collections.abc import Iterator
+from time import monotonic
+
 from numafit.kube.client import ApiError, Client, Object
 from numafit.kube.resources import Resource
 from numafit.kube.watch import Watch
+
+_SCHEMA_RETRY_SECONDS = 60.0  # nothing tells us when the CRD is upgraded
 
 
 class Publisher:
@@ -14,14 +19,16 @@ class Publisher:
         self._client, self._resource, self._name = client, resource, name
         self._sent: Object | None = None
         self._stored: Object = {}  # the metadata that the server gave our last write
+        self.dropped: list[str] = []  # the fields of its status that the server's schema lacks
+        self._retry_at = 0.0
 
     async def publish(self, document: Object, node_uid: str) -> bool:
         """True if it had to be written."""
         owner = {"apiVersion": "v1", "kind": "Node", "name": self._name, "uid": node_uid}
         document = document | {"metadata": document["metadata"] | {"ownerReferences": [owner]}}
-        if document == self._sent:
+        if document == self._sent and not (self.dropped and monotonic() >= self._retry_at):
             return False
-        self._sent = None
+        self._sent, self._retry_at = None, monotonic() + _SCHEMA_RETRY_SECONDS
         try:
             stored = await self._write(document, self._stored)
         except ApiError as error:
@@ -30,6 +37,7 @@ class Publisher:
             current = await self._client.find(self._resource.path(self._name))
             stored = await self._write(document, current["metadata"] if current else {})
         self._sent, self._stored = document, stored["metadata"]
+        self.dropped = list(_missing(document.get("status"), stored.get("status"), "status"))
         return True
 
     async def _write(self, document: Object, current: Object) -> Object:
@@ -47,3 +55,9 @@ class Publisher:
 
     def _deleted(self, _: Object) -> None:
         self._sent = None
+
+
+def _missing(sent: object, stored: object, path: str) -> Iterator[str]:
+    if isinstance(sent, dict) and isinstance(stored, dict):
+        for key, value in sent.items():
+            yield from _missing(value, stored[key], f"{path}.{key}") if key in stored else [f"{path}.{key}"]

@@ -36,6 +36,7 @@ def build_report(
         *filter(None, [*problems, controller.store.problem]),
         *(f"numafit does not know the kubelet setting {setting}" for setting in hardware.settings.unknown),
         *_misplaced(view, devices),
+        *sorted(tenants[uid].claim.astray for uid in active & tenants.keys() if tenants[uid].claim.astray),
         *sorted(failure.message for failure in failures.values() if failure.pod not in failed),
     ]
     enforcement = "" if hardware.settings.static_cpus else "nri" if controller.plugin.connected else "cgroup"
@@ -47,7 +48,14 @@ def build_report(
         name=enforcer.node,
         topology=structs.replace(hardware.topology, devices=_devices(view, devices, active)),
         kubelet=hardware.settings,
-        agent=AgentStatus(version, controller.state.boot_id, enforcement, halted, tuple(warnings[:_MOST_WARNINGS])),
+        agent=AgentStatus(
+            version,
+            controller.state.boot_id,
+            enforcement,
+            halted,
+            tuple(warnings[:_MOST_WARNINGS]),
+            follows_devices=bool(enforcement),
+        ),
         pods=tuple(sorted(pods, key=lambda pod: pod.uid)),
         conflicts=tuple(sorted(conflicts, key=lambda conflict: (conflict.uid, conflict.message))),
         memory_cells=_memory_cells(view, active),

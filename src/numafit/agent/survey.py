@@ -56,13 +56,16 @@ class Survey:
             raise NumafitError(f"cannot read {error.filename}: {error.strerror}; check --cgroup-root") from None
         running = frozenset(uid for uid, pod in scan.pods.items() if uid not in listed and self.cgroups.populated(pod))
         try:
-            checkpoints = read_checkpoints(self._paths.kubelet)
+            checkpoints = self.read_checkpoints()
             checkpoints.require(self._describe(config, checkpoints).settings)
             self._checkpoints, self._admitted = checkpoints, running | admitted | (listed & scan.pods.keys())
         except NumafitError as error:
             problems.append(f"{error}; until then no new pod is reported")
         hardware = self._describe(config, self._checkpoints)
         return View(hardware, scan, running, self._admitted, self._checkpoints, tuple(problems))
+
+    def read_checkpoints(self) -> Checkpoints:
+        return read_checkpoints(self._paths.kubelet)
 
     def _describe(self, config: dict[str, Any], checkpoints: Checkpoints) -> Hardware:
         # The files name the policies in force, which flags or a restart may have changed behind `config`.

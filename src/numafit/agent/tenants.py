@@ -34,6 +34,14 @@ class Tenant(Struct, omit_defaults=True):
     vetted: bool = False  # it was granted with the API server's view of its requests
 
     @property
+    def awaits_containers(self) -> bool:
+        """Whether it follows its devices, and has a container that has yet to start."""
+        claim = self.claim
+        if not claim.alternatives or claim.unreadable or self.ended:
+            return False
+        return not {each.name for each in claim.alternatives[0].containers if not each.init} <= {*self.names.values()}
+
+    @property
     def precedence(self) -> tuple[bool, int, bool, float, str]:
         return self.rank is None, self.rank or 0, not self.names, self.since, self.claim.uid
 
@@ -77,6 +85,10 @@ def merge(known: Tenant | None, told: Tenant) -> Tenant:
             return known
         requests = {**known.claim.requests, **told.claim.requests}
         return structs.replace(known, claim=structs.replace(known.claim, requests=requests))
+    if told.claim.alternatives and told.claim.alternatives == known.claim.alternatives:
+        # The choice stands, since the scheduler has freed the other alternatives.
+        kept = {key: getattr(known.claim, key) for key in ("placement", "unreadable", "astray")}
+        told = structs.replace(told, claim=structs.replace(told.claim, **kept))
     same = told.claim.placement == known.claim.placement
     names = dict(list(known.names.items())[-_OLD_NAMES:]) | told.names
     return structs.replace(told, names=names, rank=known.rank if same else None, vetted=known.vetted and same)
@@ -90,6 +102,8 @@ def _claim(uid: str, key: str, annotations: Mapping[str, str], node: str, reques
         placement = read_placement(text, uid, node) if text else read_foreign_placement(annotations, request)
     except InputError as error:  # another system's bad annotation is not ours to refuse
         return structs.replace(claim, unreadable=str(error)[:_LONGEST_MESSAGE] if text else "")
+    if placement and placement.alternatives:
+        return structs.replace(claim, alternatives=placement.alternatives)
     return structs.replace(claim, placement=placement or Placement())
 
 

@@ -68,6 +68,10 @@ class Cgroups:
         except OSError:
             return bool(pod.containers)
 
+    def has_new_container(self, pod: PodCgroup) -> bool:
+        names = (_match(_CONTAINER, child) for child in self._children(pod.path))
+        return any(name and name[1] not in pod.containers for name in names)
+
     def exists(self, path: str) -> bool:
         return Path(self.folder("cpuset", path)).is_dir()
 

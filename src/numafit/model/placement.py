@@ -1,10 +1,13 @@
 """What a pod holds on a node, whether planned, predicted or reported."""
 
 from enum import StrEnum
+from typing import TypeAlias
 
 from msgspec import Struct
 
 from numafit.model.cpuset import CpuSet
+
+DeviceCells: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]  # (container, cells) for each device, sorted
 
 
 class Mode(StrEnum):
@@ -48,6 +51,14 @@ class Placement(Struct, frozen=True):
     guessed: tuple[str, ...] = ()  # device resources whose cells the kubelet picks at random
     warnings: tuple[str, ...] = ()
     foreign: bool = False  # ACK's or Koordinator's: it counts as held, and their agent enforces it
+    # One plan for each way in which the kubelet may give it devices. The fields above then cover them all.
+    alternatives: tuple["Placement", ...] = ()
+    device_cells: DeviceCells = ()  # of an alternative: the devices that it is planned for
+
+    @property
+    def ways(self) -> tuple["Placement", ...]:
+        """Each way in which the pod may run."""
+        return self.alternatives or (self,)
 
     @property
     def exclusive_cpus(self) -> CpuSet:

@@ -59,6 +59,7 @@ class AgentStatus(Struct, frozen=True):
     enforcement: str = ""  # "nri", "cgroup", or "" where the agent only reports
     halted: str = ""  # why it has stopped enforcing on a pin node, which then takes no pinned pods
     warnings: tuple[str, ...] = ()
+    follows_devices: bool = False  # it applies a placement's alternatives
 
 
 class NodeReport(Struct, frozen=True):
@@ -74,3 +75,8 @@ class NodeReport(Struct, frozen=True):
     memory_cells: tuple[MemoryCell, ...] = ()
     unplanned: tuple[Charge, ...] = ()  # unreclaimable memory and hugepages in use beyond what is charged there
     counts: Counts | None = None
+
+    @property
+    def follows_devices(self) -> bool:
+        """A NodeTopology that no agent published stands for a node with this release's agent."""
+        return self.agent.follows_devices if self.agent else self.source is Source.NODE_TOPOLOGY

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from numafit.formats.annotations.placement import write_cpuset
+from numafit.formats.annotations.placement import write_cpusets
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason
@@ -24,8 +24,7 @@ class PlannedPod(Struct, frozen=True):
         if self.node is None:
             return entry | {"reason": str(self.reason), "message": self.message}
         placement = self.placement
-        entry["cells"] = list(placement.cells)
-        entry["containers"] = {each.name: write_cpuset(each) for each in placement.containers if not each.init}
+        entry |= write_cpusets(placement)
         if self.preempts:
             entry["preempts"] = list(self.preempts)
         if placement.warnings:

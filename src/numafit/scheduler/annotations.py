@@ -22,7 +22,7 @@ def binding_annotations(
     annotations = {ANNOTATION: write_placement(placement, pod.uid, node)}
     if report is None:
         return annotations
-    if pod.dialect:
+    if pod.dialect and not placement.alternatives:  # those dialects can name only one set of CPUs
         annotations |= result_annotations(pod, placement, {cell.id: cell.cpus for cell in report.topology.cells})
     uses_nri = report.agent is not None and report.agent.enforcement == "nri"
     if uses_nri and placement.mode is Mode.PIN and pod.request.alignment.strict:

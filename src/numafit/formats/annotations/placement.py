@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from numafit.formats.parsing.schema import ListText, convert, cpu_list
-from numafit.model.cpuset import MAX_ID, format_list, ids_of, mask_of
+from numafit.model.alternatives import holding_all
+from numafit.model.cpuset import MAX_ID, format_list, ids_of, mask_of, union
 from numafit.model.errors import InputError
 from numafit.model.placement import Charge, ContainerPlacement, MemoryBlock, Mode, Placement
 
@@ -34,18 +35,23 @@ class ContainerEntry(Struct, rename="camel"):
     devices: dict[str, list[str]] = {}
 
 
-class _Annotation(Struct, rename="camel"):
-    version: int
-    uid: str = ""
-    node: str = ""
-    mode: Mode | None = None
+class _Alternative(Struct, rename="camel", kw_only=True):
     cells: list[CellId] = []
     containers: dict[str, ContainerEntry] = {}
     init_containers: dict[str, ContainerEntry] = {}
     charges: dict[CellId, dict[str, Amount]] = {}
     pool: dict[CellId, Amount] = {}
+    device_cells: dict[str, list[list[CellId]]] = {}  # by container, with an entry for each device
+
+
+class _Annotation(_Alternative):
+    version: int
+    uid: str = ""
+    node: str = ""
+    mode: Mode | None = None
     guessed: list[str] = []
     warnings: list[str] = []
+    alternatives: list[_Alternative] = []
 
 
 def read_placement(text: str, uid: str, node: str) -> Placement | None:
@@ -61,28 +67,73 @@ def read_placement(text: str, uid: str, node: str) -> Placement | None:
         return None
     if found.version != VERSION:
         raise InputError(f"{ANNOTATION} has version {found.version}, and this release reads {VERSION}; upgrade numafit")
+    placement = _read_alternative(found, found.mode)
+    if found.alternatives:
+        whole = holding_all([_read_alternative(each, found.mode) for each in found.alternatives])
+        placement = structs.replace(whole, charges=placement.charges, pool_cells=placement.pool_cells)
+    return structs.replace(placement, guessed=tuple(found.guessed), warnings=tuple(found.warnings))
+
+
+def write_placement(placement: Placement, uid: str, node: str) -> str:
+    document = {"version": VERSION, "uid": uid, "node": node, **_write_alternative(_top_level(placement))}
+    optional = {
+        "mode": placement.mode,
+        "guessed": placement.guessed,
+        "warnings": placement.warnings,
+        "alternatives": [_write_alternative(each) for each in placement.alternatives],
+    }
+    return msgspec.json.encode(document | {key: value for key, value in optional.items() if value}).decode()
+
+
+def write_cpusets(placement: Placement) -> dict[str, Any]:
+    """The keys `cells`, `containers` and, if there are any, `alternatives`, as commands print them."""
+
+    def entry(way: Placement) -> dict[str, Any]:
+        containers = {each.name: write_cpuset(each) for each in way.containers if not each.init}
+        return {"cells": list(way.cells), "containers": containers}
+
+    alternatives = [entry(each) for each in placement.alternatives]
+    return entry(placement.ways[0]) | ({"alternatives": alternatives} if alternatives else {})
+
+
+def _read_alternative(found: _Alternative, mode: Mode | None) -> Placement:
+    devices = ((name, tuple(sorted(cells))) for name, listed in found.device_cells.items() for cells in listed)
     return Placement(
-        mode=found.mode,
+        mode=mode,
         cells=tuple(sorted(set(found.cells))),
         containers=read_containers(found.init_containers, found.containers, ANNOTATION),
         charges=read_charges(found.charges),
         pool_cells=tuple(sorted(found.pool.items())),
-        guessed=tuple(found.guessed),
-        warnings=tuple(found.warnings),
+        device_cells=tuple(sorted(devices)),
     )
 
 
-def write_placement(placement: Placement, uid: str, node: str) -> str:
-    document = {"version": VERSION, "uid": uid, "node": node, "cells": placement.cells}
-    optional = {
-        "mode": placement.mode,
-        "charges": write_charges(placement.charges),
-        "pool": dict(placement.pool_cells),
-        "guessed": placement.guessed,
-        "warnings": placement.warnings,
-    }
-    document |= write_containers(placement.containers) | {key: value for key, value in optional.items() if value}
-    return msgspec.json.encode(document).decode()
+def _write_alternative(placement: Placement) -> dict[str, Any]:
+    devices: dict[str, list[tuple[int, ...]]] = {}
+    for name, cells in placement.device_cells:
+        devices.setdefault(name, []).append(cells)
+    optional = {"charges": write_charges(placement.charges), "pool": dict(placement.pool_cells), "deviceCells": devices}
+    document = {"cells": placement.cells, **write_containers(placement.containers)}
+    return document | {key: value for key, value in optional.items() if value}
+
+
+def _top_level(placement: Placement) -> Placement:
+    """The first alternative, written so that release 0.1 holds them all.
+
+    That release reads no `alternatives`, and trusts a plan over the agent's report. It does hold the CPUs of init
+    containers without applying them, so the other CPUs are listed there, under names that no container can have.
+    """
+    if not placement.alternatives:
+        return placement
+    first, others = placement.alternatives[0], []
+    for name, exclusive in (("other alternatives", True), ("other alternatives, shared", False)):
+        held, own = (
+            union(each.cpus for each in of.containers if each.exclusive == exclusive and not each.follows_pool)
+            for of in (placement, first)
+        )
+        if held & ~own:
+            others.append(ContainerPlacement(name, held & ~own, exclusive, init=True))
+    return structs.replace(placement, cells=first.cells, containers=(*first.containers, *others))
 
 
 def read_containers(

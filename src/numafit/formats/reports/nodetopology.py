@@ -33,6 +33,7 @@ class _Agent(Struct, rename="camel"):
     enforcement: str = ""
     halted: str = ""
     warnings: list[str] = []
+    follows_devices: bool = False
 
 
 class _ReportedPod(Struct, rename="camel"):
@@ -89,9 +90,7 @@ def read_nodetopology(document: Document) -> NodeReport:
         topology=topology,
         kubelet=kubelet,
         labels=texts(found.metadata.labels),
-        agent=None
-        if agent is None
-        else AgentStatus(agent.version, status.boot_id, agent.enforcement, agent.halted, tuple(agent.warnings)),
+        agent=_read_agent(agent, status.boot_id) if agent else None,
         pods=tuple(
             ReportedPod(uid, pod.namespace, pod.name, read_containers(pod.init_containers, pod.containers, "status"))
             for uid, pod in status.pods.items()
@@ -135,9 +134,14 @@ def write_status(report: NodeReport) -> dict[str, Any]:
     if agent := report.agent:
         status["bootId"] = agent.boot_id
         status["agent"] = msgspec.to_builtins(
-            _Agent(agent.version, agent.enforcement, agent.halted, list(agent.warnings))
+            _Agent(agent.version, agent.enforcement, agent.halted, list(agent.warnings), agent.follows_devices)
         )
     return {key: value for key, value in status.items() if value}
+
+
+def _read_agent(agent: _Agent, boot_id: str) -> AgentStatus:
+    warnings = tuple(agent.warnings)
+    return AgentStatus(agent.version, boot_id, agent.enforcement, agent.halted, warnings, agent.follows_devices)
 
 
 @lru_cache(maxsize=256)
