@@ -1,6 +1,9 @@
+# values.schema.json lists the same keys. A template must do without any key that is newer than 0.1.0, because
+# `helm upgrade --reuse-values` takes the defaults of the installed chart.
 image:
   repository: numafit  # built from the project's Dockerfile
   tag: ""  # by default the chart's appVersion
+  digest: ""  # sha256:..., which wins over the tag
   pullPolicy: IfNotPresent
   pullSecrets: []
 
@@ -9,13 +12,15 @@ logLevel: info
 scheduler:
   replicas: 2
   names: [numafit]  # the spec.schedulerName values that it takes; the webhook sets the first
-  config: ""  # a Volcano tiers file, for --set-file; empty is the built-in ranking
+  config:  # a Volcano tiers file, as YAML or as text (--set-file); empty is the built-in ranking
   priorityClassName: system-cluster-critical
   resources:
     requests: {cpu: 200m, memory: 256Mi}
   nodeSelector: {}
   tolerations:
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  podLabels: {}
+  podAnnotations: {}
   extraArgs: []
   extraEnv: []
 
@@ -23,11 +28,16 @@ agent:
   enabled: true
   publishNrt: false  # also publish a NodeResourceTopology; its CRD must be installed
   kubeletInsecureTLS: false
-  paths:  # on the node
+  grantNodesProxy: false  # for kubelets before 1.33 under a newer API server; it is a wide right, see Trust in the manual
+  strictReservation: false  # keep the shared pool of a pin node off the reserved CPUs
+  paths:  # on the node; presets/ has them for some distributions
     cgroups: /sys/fs/cgroup
-    kubelet: /var/lib/kubelet
+    kubelet: /var/lib/kubelet  # its --root-dir
+    devicePlugins: /var/lib/kubelet/device-plugins  # which does not move with --root-dir
+    kubeletCerts: ""  # its --cert-dir, if it signs its own certificate and keeps that outside --root-dir
     nri: /run/nri
     state: /var/lib/numafit
+  alsoHide: []  # more folders of --root-dir to hide from the agent, such as pki; each must exist on every node
   hostNetwork: false
   seLinuxType: spc_t
   priorityClassName: system-node-critical
@@ -36,6 +46,8 @@ agent:
   nodeSelector: {}
   tolerations:
   - operator: Exists
+  podLabels: {}
+  podAnnotations: {}
   extraArgs: []
   extraEnv: []
 
@@ -57,11 +69,15 @@ extender:
 tls:
   secretName: ""  # your own tls.crt, tls.key and ca.crt; by default the chart makes them
   caBundle: ""  # with secretName, the authority that the API server is to trust, as PEM
+  certManager:
+    enabled: false  # let cert-manager make and renew them
+    issuerRef: {}  # such as {kind: ClusterIssuer, name: internal}; by default an authority for numafit alone
   extraIPs: []
   extraNames: []
 
 admissionPolicies:
   enabled: true
+  uninstall: true  # refuse `helm uninstall` while a node has pinned pods
   foreignResults:  # ACK's cpuset and Koordinator's resource-status, which count as held CPUs
     enabled: true
     writers:

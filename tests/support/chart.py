@@ -34,12 +34,14 @@ class Release:
         forged = pod("probe", annotations={PLACEMENT: "{}"})
         wait_for(lambda: denial(self.api.create, forged, dryRun="All"), "the admission policies to be in force")
 
-    def helm(self, *arguments):
+    def helm(self, *arguments, fails=False):
+        """Returns what it wrote to stderr."""
         where = ("--kubeconfig", self.plane.kubeconfig, "--namespace", NAMESPACE)
         env = os.environ | {"HOME": str(self.plane.folder)}
         command = [install("kubernetes-helm") / "helm", *where, *arguments]
         done = subprocess.run(command, capture_output=True, text=True, env=env, check=False)
-        assert done.returncode == 0, done.stderr
+        assert bool(done.returncode) == fails, done.stderr
+        return done.stderr
 
     def get(self, api_version, kind, name):
         return self.api.get(self.api.path(api_version, kind, f"numafit-{name}", NAMESPACE))

@@ -27,7 +27,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests.support.api import Api, ApiFailure
 
 ROOT = Path(__file__).resolve().parents[2]
-SERVER_PACKAGES = ("kubernetes-server=1.34", "etcd")
+KUBERNETES = os.environ.get("NUMAFIT_KUBERNETES", "1.34")
+SERVER_PACKAGES = (f"kubernetes-server={KUBERNETES}", "etcd")
 NODETOPOLOGY_CRD = ROOT / "deploy" / "chart" / "crds" / "nodetopology.yaml"
 
 # Runs between fork and the real program, so that the kernel kills the child if the test process dies.
@@ -52,6 +53,11 @@ async def _solve_and_install(prefix, specs):
 
     records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, prefix, cache_dir=prefix.parent / "packages", show_progress=False)
+
+
+def kubernetes_from(version):
+    """Whether the tests run on this minor version or a later one."""
+    return [*map(int, KUBERNETES.split(".")[:2])] >= [*map(int, version.split("."))]
 
 
 def wait_for(condition, what="the condition", timeout=90):

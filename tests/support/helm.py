@@ -6,10 +6,17 @@ import subprocess
 import yaml
 
 from tests.support.chart import CHART
-from tests.support.controlplane import install
+from tests.support.controlplane import KUBERNETES, install
 
 
-def rendered(**values):
-    command = [install("kubernetes-helm") / "helm", "template", "numafit", CHART, "--kube-version=1.34.0", "--values=-"]
-    text = subprocess.run(command, input=json.dumps(values), stdout=subprocess.PIPE, text=True, check=True).stdout
-    return [document for document in yaml.safe_load_all(text) if document]
+def template(*flags, chart=CHART, **values):
+    """What `helm template` prints. It raises ValueError with Helm's complaint."""
+    command = [install("kubernetes-helm") / "helm", "template", "numafit", chart, f"--kube-version={KUBERNETES}"]
+    done = subprocess.run([*command, "--values=-", *flags], input=json.dumps(values), capture_output=True, text=True)
+    if done.returncode or done.stderr:
+        raise ValueError(done.stderr)
+    return done.stdout
+
+
+def rendered(*flags, **values):
+    return [document for document in yaml.safe_load_all(template(*flags, **values)) if document]

@@ -14,6 +14,20 @@ labels:
 {{ if or .Values.webhook.enabled .Values.extender.enabled }}true{{ end }}
 {{- end }}
 
+{{- define "numafit.image" -}}
+{{- $image := .Values.image -}}
+{{ $image.repository }}{{ if $image.digest }}@{{ $image.digest }}{{ else }}:{{ $image.tag | default .Chart.AppVersion }}{{ end }}
+{{- end }}
+
+{{/* The names in the serving certificate, as a JSON list. */}}
+{{- define "numafit.serverNames" -}}
+{{- $names := .Values.tls.extraNames }}
+{{- range list "webhook" "extender" }}
+{{- $names = append $names (printf "numafit-%s.%s.svc" . $.Release.Namespace) }}
+{{- end }}
+{{- toJson $names }}
+{{- end }}
+
 {{/* The rest take the root context and the component: (list . "agent"). */}}
 {{- define "numafit.namespaced" -}}
 {{ include "numafit.metadata" (last .) }}
@@ -22,6 +36,14 @@ namespace: {{ (first .).Release.Namespace | quote }}
 
 {{- define "numafit.user" -}}
 system:serviceaccount:{{ (first .).Release.Namespace }}:numafit-{{ last . }}
+{{- end }}
+
+{{- define "numafit.podMetadata" -}}
+{{- $values := get (first .).Values (last .) -}}
+labels: {{ merge (include "numafit.selector" (last .) | fromYaml) ($values.podLabels | default dict) | toJson }}
+{{- with $values.podAnnotations }}
+annotations: {{ toJson . }}
+{{- end }}
 {{- end }}
 
 {{- define "numafit.pod" -}}
@@ -37,7 +59,7 @@ enableServiceLinks: false
 {{- define "numafit.container" -}}
 {{- $root := first . -}}
 name: {{ last . }}
-image: {{ printf "%s:%v" $root.Values.image.repository ($root.Values.image.tag | default $root.Chart.AppVersion) | quote }}
+image: {{ include "numafit.image" $root | quote }}
 imagePullPolicy: {{ $root.Values.image.pullPolicy }}
 resources: {{ toJson (get $root.Values (last .)).resources }}
 terminationMessagePolicy: FallbackToLogsOnError

@@ -7,9 +7,8 @@ metadata:
   {{- include "numafit.metadata" "agent" | nindent 2 }}
 rules:
 - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
-{{- if semverCompare ">=1.33.0-0" .Capabilities.KubeVersion.Version }}
 - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
-{{- else }}
+{{- if or .Values.agent.grantNodesProxy (semverCompare "<1.33.0-0" .Capabilities.KubeVersion.Version) }}
 - {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
 {{- end }}
 - {apiGroups: [numafit.io], resources: [nodetopologies], verbs: [get, list, watch, create, update]}

@@ -20,8 +20,8 @@ rules:
 - {apiGroups: [numafit.io], resources: [nodetopologies], verbs: [list, watch]}
 - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
 - {apiGroups: [nodeinfo.volcano.sh], resources: [numatopologies], verbs: [list, watch]}
-- {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch, patch]}
-- {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
+- {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io], resources: [podgroups], verbs: [list, watch, patch]}
+- {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io], resources: [podgroups/status], verbs: [patch]}
 - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, watch, create]}
 - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get]}
 ---

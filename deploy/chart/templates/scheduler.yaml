@@ -13,8 +13,7 @@ spec:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   template:
     metadata:
-      labels:
-        {{- include "numafit.selector" "scheduler" | nindent 8 }}
+      {{- include "numafit.podMetadata" (list . "scheduler") | nindent 6 }}
     spec:
       {{- include "numafit.pod" (list . "scheduler") | nindent 6 }}
       securityContext:
@@ -91,7 +90,7 @@ kind: ConfigMap
 metadata:
   {{- include "numafit.namespaced" (list . "scheduler") | nindent 2 }}
 data:
-  scheduler.yaml: {{ quote $scheduler.config }}
+  scheduler.yaml: {{ if kindIs "map" $scheduler.config }}{{ toYaml $scheduler.config | quote }}{{ else }}{{ $scheduler.config | default "" | quote }}{{ end }}
 {{- if gt (int $scheduler.replicas) 1 }}
 ---
 apiVersion: policy/v1

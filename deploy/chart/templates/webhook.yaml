@@ -1,15 +1,20 @@
 {{- if include "numafit.hasWebhook" . }}
 {{- $schedulers := concat (list "" "default-scheduler") (.Values.webhook.requirePlugin | ternary .Values.scheduler.names list) }}
+{{- if and .Values.tls.secretName (.Values.tls.certManager).enabled }}
+{{- fail "tls.secretName and tls.certManager.enabled both say where the certificates come from; set one of them" }}
+{{- end }}
 {{- if and .Values.tls.secretName (not .Values.tls.caBundle) (not .Values.webhook.annotations) }}
 {{- fail "the API server would not trust tls.secretName, and the webhook would fail open; set tls.caBundle, or webhook.annotations for a controller that injects it" }}
 {{- end }}
 {{- $authority := .Values.tls.caBundle | b64enc }}
-{{- if not .Values.tls.secretName }}
-{{- /* Certificates are made here, in one template, since each call of genCA gives another authority. */}}
-{{- $names := .Values.tls.extraNames }}
-{{- range list "webhook" "extender" }}
-{{- $names = append $names (printf "numafit-%s.%s.svc" . $.Release.Namespace) }}
+{{- $annotations := deepCopy (.Values.webhook.annotations | default dict) }}
+{{- if (.Values.tls.certManager).enabled }}
+{{- if not $authority }}
+{{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/numafit-tls" .Release.Namespace) }}
 {{- end }}
+{{- else if not .Values.tls.secretName }}
+{{- /* Certificates are made here, in one template, since each call of genCA gives another authority. */}}
+{{- $names := include "numafit.serverNames" . | fromJsonArray }}
 {{- $subjects := concat $names .Values.tls.extraIPs | join "," }}
 {{- $stored := lookup "v1" "Secret" .Release.Namespace "numafit-tls" }}
 {{- $server := $stored.data }}
@@ -52,7 +57,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   {{- include "numafit.metadata" "webhook" | nindent 2 }}
-  annotations: {{ toJson .Values.webhook.annotations }}
+  annotations: {{ toJson $annotations }}
 webhooks:
 - name: pods.numafit.io
   admissionReviewVersions: [v1]

@@ -1,0 +1,4 @@
+# RKE2 keeps its own files under /var/lib/rancher, but leaves the kubelet's and the NRI socket in the usual places.
+agent:
+  paths:
+    kubelet: /var/lib/kubelet
