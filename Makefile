@@ -2,7 +2,10 @@ PYTHON ?= python3
 UV := .cache/uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: demo test lint e2e bench
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+IMAGE ?= localhost/numafit:$(VERSION)
+
+.PHONY: demo test lint e2e bench image
 
 demo: .venv/.runtime
 	$(BIN)/numafit plan -f examples/cluster.yaml -f examples/workloads.yaml
@@ -21,6 +24,10 @@ e2e: .venv/.development
 
 bench: .venv/.development
 	$(BIN)/python -m tools.bench $(ARGS)
+
+# tools/image.sh lists BASE, PUSH and the other variables.
+image:
+	tools/image.sh $(IMAGE) $(ARGS)
 
 $(UV):
 	$(PYTHON) -m venv .cache/uv
