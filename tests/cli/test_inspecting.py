@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from numafit.cli.app import app
 from numafit.model.errors import InputError
 from tests.support import foreign_reports
 from tests.support.commands import EXAMPLES, WAITING, data, deployment, invoke, prose, run
@@ -124,3 +125,21 @@ def test_bash_completes_it():
     """
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     assert run("-c", script, program=["bash"], env={"PATH": path}).stdout.split() == ["snapshot"]
+
+
+@pytest.mark.parametrize("command", [[], *([each.name] for each in app.registered_commands)], ids=" ".join)
+def test_help_shows_no_type_beside_a_flag(command):
+    text = invoke(*command, "--help", env={"COLUMNS": "200"}).stdout
+    assert "--help" in text and "bool" not in text.lower()
+
+
+def test_nodes_takes_a_selector():
+    def names(selector):
+        return [each["name"] for each in data("nodes", *EXAMPLES, "-l", selector)["nodes"]]
+
+    everything = names("")
+    assert names("kubernetes.io/hostname=epyc") == ["epyc"]
+    assert names("kubernetes.io/hostname notin (epyc)") == [name for name in everything if name != "epyc"] != []
+    assert (names("absent"), prose("nodes", *EXAMPLES, "--selector=absent")) == ([], "No node matches the selector.")
+    with pytest.raises(InputError, match="give one of them"):
+        invoke("nodes", "epyc", "-l", "a", *EXAMPLES)

@@ -3,17 +3,37 @@
 import importlib
 import pkgutil
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from numafit.cli import commands
 from numafit.cli.kubectl import command_first, program_name
 from numafit.model.errors import NumafitError
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+
+class _Subcommand(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
+class _RootCommand(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
+def _with_bare_flags(params: list[Any]) -> list[Any]:
+    """Typer's help shows a type beside a flag, as if it took a value."""
+    for param in params:
+        if getattr(param, "is_flag", False):
+            param.metavar = ""
+    return params
+
+
+app = typer.Typer(cls=_RootCommand, no_args_is_help=True, pretty_exceptions_enable=False)
 for _module in pkgutil.iter_modules(commands.__path__):
-    app.command(_module.name)(importlib.import_module(f"{commands.__name__}.{_module.name}").command)
+    app.command(_module.name, cls=_Subcommand)(importlib.import_module(f"{commands.__name__}.{_module.name}").command)
 
 
 def _print_version(wanted: bool) -> None:

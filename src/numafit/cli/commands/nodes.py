@@ -13,6 +13,7 @@ from numafit.model.errors import InputError, shown
 
 if TYPE_CHECKING:
     from numafit.cycle.cache.cluster import Cluster
+    from numafit.model.constraints import Selector
     from numafit.render.fleet import NodeView
 
 _PAUSE = 1.0  # seconds between two pictures
@@ -22,6 +23,12 @@ def command(
     name: Annotated[
         str | None, typer.Argument(metavar="[NAME]", help="Draw this node's cores.", autocompletion=node_names)
     ] = None,
+    selector: Annotated[
+        str,
+        typer.Option(
+            "--selector", "-l", metavar="SELECTOR", help="Only nodes with these labels, as in kubectl: pool=gpu,!spot."
+        ),
+    ] = "",
     files: FilesOrLive = None,
     config: ConfigOption = None,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Print again after every change.")] = False,
@@ -33,17 +40,24 @@ def command(
     """Show what each cell of each node has free, or who holds one node's cores. With -f, after the plan."""
     import asyncio
 
+    from numafit.formats.core.selectors import parse_selector
+
     check_one_source(files, kubeconfig, context)
+    if name and selector:
+        raise InputError("a name and --selector both choose nodes; give one of them")
+    labels = parse_selector(selector)
     if watch and files:
         raise InputError("--watch follows a live cluster; leave out -f, or leave out --watch")
     if watch:
-        asyncio.run(_watch(kubeconfig, context, name, output))
+        asyncio.run(_watch(kubeconfig, context, name, labels, output))
     else:
         cluster = planned(files, config)[0] if files else live(kubeconfig, context).cluster(configuration(config))
-        _print(_views(cluster, name), name, output)
+        _print(_views(cluster, name, labels), name, labels, output)
 
 
-async def _watch(kubeconfig: Path | None, context: str | None, name: str | None, output: Output) -> None:
+async def _watch(
+    kubeconfig: Path | None, context: str | None, name: str | None, labels: "Selector", output: Output
+) -> None:
     import logging
 
     from numafit.admin.live import open_cluster
@@ -52,24 +66,24 @@ async def _watch(kubeconfig: Path | None, context: str | None, name: str | None,
     config, shown_before = configuration(None), None
     async with open_cluster(kubeconfig, context) as source:
         async for _ in source.changes(_PAUSE):
-            views = _views(source.cluster(config), name)
+            views = _views(source.cluster(config), name, labels)
             warnings = source.warnings + ["the API server does not answer; trying again"] * (not source.connected)
             if shown_before != (views, warnings):
                 if output is Output.TEXT and console().is_terminal:
                     console().clear()
                 elif shown_before and output is not Output.JSON:
                     print_text("---\n")
-                _print(views, name, output)
+                _print(views, name, labels, output)
                 warn(warnings)
                 shown_before = views, warnings
 
 
-def _views(cluster: "Cluster", name: str | None) -> "list[NodeView]":
+def _views(cluster: "Cluster", name: str | None, labels: "Selector") -> "list[NodeView]":
     from numafit.cycle.explain.pods import closest
     from numafit.render.fleet import node_view
 
     arrays = cluster.ledger.arrays
-    entries = {entry.name: entry for entry in arrays.entries}
+    entries = {entry.name: entry for entry in arrays.entries if entry.node and labels.matches(entry.node.labels)}
     name = name and name.removeprefix("node/")
     if name and name not in entries:
         close = closest(name, entries)
@@ -78,10 +92,12 @@ def _views(cluster: "Cluster", name: str | None) -> "list[NodeView]":
     return [node_view(arrays, entry) for entry in ([entries[name]] if name else entries.values())]
 
 
-def _print(views: "list[NodeView]", name: str | None, output: Output) -> None:
+def _print(views: "list[NodeView]", name: str | None, labels: "Selector", output: Output) -> None:
     from numafit.render.fleet_text import draw_fleet, draw_node
 
-    if output is Output.TEXT:
+    if output is Output.TEXT and labels.requirements and not views:
+        print_text("No node matches the selector.\n")
+    elif output is Output.TEXT:
         show(draw_node(views[0]) if name else draw_fleet(views))
     else:
         print_data({"nodes": [view.to_dict() for view in views]}, output)

@@ -1,5 +1,6 @@
 """Label selectors and node selector terms."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -13,6 +14,20 @@ Scalar: TypeAlias = str | bool | int | float  # YAML reads the unquoted label va
 
 _LABEL_OPERATORS = (Operator.IN, Operator.NOT_IN, Operator.EXISTS, Operator.DOES_NOT_EXIST)
 _NAME_FIELD = "metadata.name"
+
+_WORD = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
+_KEY = rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_WORD}"
+_VALUE = rf"\s*(?:{_WORD}\s*)?"
+_TERM = re.compile(
+    rf"""\s*(?: !\s*(?P<absent>{_KEY})
+      | (?P<key>{_KEY}) (?: \s*(?P<sign>==?|!=)(?P<value>{_VALUE})
+                          | \s*(?P<order>[<>])\s*(?P<bound>\d{{1,18}})
+                          | \s+(?P<set>in|notin)\s*\((?P<values>{_VALUE}(?:,{_VALUE})*)\) )?
+    )\s*(?:,(?!\s*\Z)|\Z)""",
+    re.VERBOSE | re.ASCII,
+)
+_SIGNS = {"=": Operator.IN, "==": Operator.IN, "in": Operator.IN, "!=": Operator.NOT_IN, "notin": Operator.NOT_IN}
+_SIGNS |= {">": Operator.GT, "<": Operator.LT}
 
 
 class Strict(Struct, rename="camel", forbid_unknown_fields=True):
@@ -42,6 +57,26 @@ class NodeSelector(Strict):
 def read_selector(document: Document | None, path: str = "spec.selector") -> Selector:
     """An empty selector matches everything, and an absent one nothing."""
     return NOTHING if document is None else label_selector(convert(document, LabelSelector, path), path)
+
+
+def parse_selector(text: str) -> Selector:
+    """As kubectl's -l takes it."""
+    requirements, rest = [], " ".join(text.split())
+    while rest:
+        if not (term := _TERM.match(rest)):
+            raise InputError(
+                f"the selector {shown(text)} cannot be read from {shown(rest)} on; write terms such as "
+                "key=value, key!=value, 'key in (a,b)', 'key notin (a)', key and '!key', with commas between them"
+            )
+        if sign := term["sign"] or term["order"] or term["set"]:
+            values = (term["value"] or term["bound"] or term["values"] or "").split(",")
+            requirements.append(Requirement(term["key"], _SIGNS[sign], frozenset(map(str.strip, values))))
+        elif term["absent"]:
+            requirements.append(Requirement(term["absent"], Operator.DOES_NOT_EXIST))
+        else:
+            requirements.append(Requirement(term["key"], Operator.EXISTS))
+        rest = rest[term.end() :]
+    return Selector(tuple(requirements))
 
 
 def label_selector(found: LabelSelector | None, path: str) -> Selector:
