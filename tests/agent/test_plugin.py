@@ -191,6 +191,28 @@ async def test_a_release_lets_a_strict_pod_start_on_a_halted_node(rig, runtime):
     assert runtime.held["db", "app"] == {"shares": 2048, "quota": 200_000}
 
 
+NOTICES = {"StopPodSandbox": 2, "RemovePodSandbox": 3, "PostStartContainer": 7, "RemoveContainer": 11}
+
+
+@pytest.mark.parametrize("own_call", [True, False], ids=["from NRI 0.12", "before"])
+@pytest.mark.parametrize(("method", "event"), NOTICES.items())
+async def test_every_event_that_it_subscribes_to_is_handled(rig, runtime, method, event, own_call):
+    await rig.connect(runtime)
+    await do(runtime.run, "web", 1)
+    await do(runtime.run, "db", 1)
+    with_a_reply = {4, 8, 10}
+    assert {n for n in range(1, 32) if runtime.events >> n - 1 & 1} == {*NOTICES.values(), *with_a_reply}
+    rig.controller.enforcer.changed.clear()
+    pod, container = runtime.pods["web"], field(1, id_of("web", "app"))
+    if own_call:
+        await do(runtime.call, method, field(1, pod) + (field(2, container) if "Container" in method else b""))
+    else:
+        await do(runtime.call, "StateChange", field(1, event) + field(2, pod) + field(3, container))
+    left = {"web", "db"} if method == "PostStartContainer" else {"db"}
+    assert rig.controller.plugin.containers.keys() == {id_of(name, "app") for name in left}
+    assert rig.controller.enforcer.changed.is_set()
+
+
 async def test_an_unknown_method_is_unimplemented(rig, runtime):
     await rig.connect(runtime)
     with pytest.raises(Refused) as refusal:

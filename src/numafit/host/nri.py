@@ -6,7 +6,7 @@ Updates only ever ride on replies. The unsolicited `UpdateContainers` call can d
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -26,6 +26,13 @@ _HANDSHAKE_SECONDS = 60
 
 _STOP_SANDBOX, _REMOVE_SANDBOX, _CREATE, _POST_START, _UPDATE, _STOP, _REMOVE = 2, 3, 4, 7, 8, 10, 11
 _EVENTS = sum(1 << (n - 1) for n in (_STOP_SANDBOX, _REMOVE_SANDBOX, _CREATE, _POST_START, _UPDATE, _STOP, _REMOVE))
+# From NRI 0.12 each has a call of its own; before, StateChange carries them.
+_NOTICES = {
+    "StopPodSandbox": _STOP_SANDBOX,
+    "RemovePodSandbox": _REMOVE_SANDBOX,
+    "PostStartContainer": _POST_START,
+    "RemoveContainer": _REMOVE,
+}
 _STOPPED_STATE = 4
 _UNKNOWN, _UNIMPLEMENTED = 2, 12  # gRPC status codes
 
@@ -117,6 +124,7 @@ class Session:
             "UpdateContainer": self._update,
             "StopContainer": self._stop,
             "StateChange": self._state_change,
+            **{method: partial(self._notice, event) for method, event in _NOTICES.items()},
             "Shutdown": lambda _: _reply({}),
         }
 
@@ -154,7 +162,7 @@ class Session:
                 self._replied(request.method, time.perf_counter() - began)
 
     def _answer(self, request: Any) -> Any:
-        if request.method not in self._methods:  # newer runtimes then fall back to StateChange
+        if request.method not in self._methods:
             return ttrpc.Response(status={"code": _UNIMPLEMENTED, "message": "unimplemented"})
         try:
             return ttrpc.Response(payload=self._methods[request.method](request.payload).SerializeToString())
@@ -199,11 +207,17 @@ class Session:
 
     def _state_change(self, payload: bytes) -> Any:
         change = MESSAGES["StateChange"].FromString(payload)
-        if change.event in (_STOP_SANDBOX, _REMOVE_SANDBOX):
-            self._plugin.forget(change.pod.id)
-        elif change.event == _REMOVE:
-            self._plugin.forget(change.container.id)
-        elif change.event == _POST_START:
+        return self._happened(change.event, change)
+
+    def _notice(self, event: int, payload: bytes) -> Any:
+        return self._happened(event, MESSAGES["ContainerCall"].FromString(payload))
+
+    def _happened(self, event: int, call: Any) -> Any:
+        if event in (_STOP_SANDBOX, _REMOVE_SANDBOX):
+            self._plugin.forget(call.pod.id)
+        elif event == _REMOVE:
+            self._plugin.forget(call.container.id)
+        elif event == _POST_START:
             self._plugin.started()
         return _reply({})
 
