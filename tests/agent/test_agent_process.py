@@ -12,6 +12,7 @@ import pytest
 from numafit.formats.reports.nodetopology import read_nodetopology
 from tests.support.controlplane import ControlPlane, free_port, schemaless_crd, wait_for
 from tests.support.node import NODE, ScratchNode, placed, pod_manifest
+from tests.support.released import run_released
 from tests.support.runtime import Refused, Runtime
 from tests.support.sysfs import build_sysfs
 
@@ -118,6 +119,22 @@ def cluster(plane, tmp_path_factory):
     for path in (REPORT, NRT, LEASE, cluster.node_object):
         if plane.api.find(path):
             plane.api.delete(path)
+
+
+def test_a_strict_reservation_is_enforced_and_planned_for_by_either_release(cluster):
+    cluster.node.configure(reservedSystemCPUs="0,8")
+    cluster.api.patch(cluster.node_object, {"status": {"nodeInfo": {"kubeletVersion": "v1.38.1-eks-2"}}}, "status")
+    cluster.start_agent("--strict-reservation")
+    cluster.runtime.accept()
+    cluster.run("web", 1)
+    cluster.run("db", 2, placed("2-3"))
+    assert cluster.node.get("cpus", "web") == "1,4-7,9-15"
+    cluster.until(cluster.status)
+    published = cluster.api.get(REPORT)
+    settings = read_nodetopology(published).kubelet
+    assert (settings.strict_cpu_reservation, settings.static_cpus, settings.release) == (True, False, (1, 38))
+    script = "from numafit.formats.nodetopology import read_nodetopology as read\n"
+    assert run_released(script + "answer = read(given).kubelet.strict_cpu_reservation", published) is True
 
 
 def test_pins_through_nri_across_a_restart_and_releases(cluster):

@@ -1,81 +1,131 @@
-import datetime
 import ssl
 from concurrent.futures import ThreadPoolExecutor
+from ipaddress import ip_address
 
 import grpc
 import pytest
 from aiohttp import web
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
+from numafit.agent import options
 from numafit.agent.kubelet import KubeletSource
-from numafit.agent.options import KubeletAccess
-from numafit.kube.credentials import Credentials
+from numafit.agent.options import KubeletAccess, Paths
+from numafit.kube.credentials import Credentials, Login
 from numafit.model.topology import Device
+from tests.support.certificates import issue
 from tools.testbed.guest.wire import field
 
-
-def source(root, token="agent", **access):
-    async def read_token():
-        return token
-
-    return KubeletSource(
-        root, KubeletAccess(**access), Credentials("", ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), read_token)
-    )
+CLUSTER, OWN = issue("CN=cluster"), issue("CN=node-a-ca", days_old=400)
+CONFIG = {"topologyManagerPolicy": "restricted"}
 
 
-def self_signed(folder):
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=node-a")
-    start = datetime.datetime.now(datetime.UTC) - datetime.timedelta(hours=1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, start, start + datetime.timedelta(days=1))
-    pem = serialization.Encoding.PEM
-    (folder / "serving.crt").write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem))
-    (folder / "serving.key").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(folder / "serving.crt", folder / "serving.key")
-    return tls
+@pytest.fixture(autouse=True)
+def usual_root(tmp_path, monkeypatch):
+    monkeypatch.setattr(options, "USUAL_KUBELET_ROOT", tmp_path / "usual")
+    (tmp_path / "ca.crt").write_text(CLUSTER.pem)
+
+
+def source(root, token="agent", certificate=b"", cert_dir=None, **access):
+    async def log_in():
+        return Login(token, certificate)
+
+    credentials = Credentials({"server": "", "certificate-authority": root / "ca.crt"}, log_in)
+    return KubeletSource(Paths(*[root] * 6, kubelet_certificates=cert_dir), KubeletAccess(**access), credentials)
+
+
+def store(folder, issued):
+    """As the kubelet does, with its own authority after it."""
+    folder.mkdir(parents=True)
+    (folder / "kubelet.crt").write_text(issued.pem + OWN.pem)
 
 
 @pytest.fixture
-async def node(tmp_path):
-    """A Node whose kubelet signed its own certificate."""
+async def serve(tmp_path):
+    """Starts a kubelet with a certificate, and gives its Node."""
 
     async def configz(request):
-        if request.headers.get("Authorization") != "Bearer agent":
+        if request.headers.get("Authorization") != "Bearer agent" and not request.get_extra_info("peercert"):
             raise web.HTTPForbidden
-        return web.json_response({"kubeletconfig": {"topologyManagerPolicy": "restricted", "port": 10250}})
+        return web.json_response({"kubeletconfig": CONFIG | {"port": 10250}})
+
+    async def serve(issued):
+        (tmp_path / "serving.pem").write_text(issued.pem + OWN.pem + issued.key_pem)
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(tmp_path / "serving.pem")
+        tls.load_verify_locations(cadata=CLUSTER.pem)
+        tls.verify_mode = ssl.CERT_OPTIONAL
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+        return {
+            "status": {
+                "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+                "daemonEndpoints": {"kubeletEndpoint": {"Port": runner.addresses[0][1]}},
+            }
+        }
 
     app = web.Application()
     app.add_routes([web.get("/configz", configz)])
     runner = web.AppRunner(app)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=self_signed(tmp_path)).start()
-    yield {
-        "status": {
-            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
-            "daemonEndpoints": {"kubeletEndpoint": {"Port": runner.addresses[0][1]}},
-        }
-    }
+    yield serve
     await runner.cleanup()
 
 
-async def test_trusts_only_the_kubelets_own_certificate(tmp_path, node):
-    kubelet = source(tmp_path)
+@pytest.mark.parametrize("folder", ["usual/pki", "pki", "given"])
+async def test_trusts_the_kubelets_own_certificate_after_it_has_expired(tmp_path, serve, folder):
+    node = await serve(expired := issue("CN=node-a", OWN, days_old=400))
+    kubelet = source(tmp_path, cert_dir=tmp_path / folder if folder == "given" else None)
     await kubelet.refresh(node)
-    assert (kubelet.config, "--kubelet-insecure-tls" in kubelet.config_problem) == (None, True)
-    (tmp_path / "pki").mkdir()
-    (tmp_path / "serving.crt").rename(tmp_path / "pki/kubelet.crt")
+    assert (kubelet.config, "--kubelet-cert-dir" in kubelet.config_problem) == (None, True)
+    store(tmp_path / folder, expired)
     assert await kubelet.refresh(node)
-    assert (kubelet.config, kubelet.config_problem) == ({"topologyManagerPolicy": "restricted"}, "")
+    assert (kubelet.config, kubelet.config_problem) == (CONFIG, "")
     assert not await kubelet.refresh(node)
 
 
-async def test_names_the_missing_right(tmp_path, node):
+SERVED = {
+    "the cluster's, for its address": (issue("CN=node-a", CLUSTER, address=ip_address("127.0.0.1")), CONFIG),
+    "the cluster's, for another node": (issue("CN=node-b", CLUSTER), None),
+    "the cluster's, expired": (issue("CN=node-a", CLUSTER, days_old=400, address=ip_address("127.0.0.1")), None),
+    "another of the same name and issuer": (issue("CN=node-a", OWN), None),
+}
+
+
+@pytest.mark.parametrize(("served", "expected"), SERVED.values(), ids=list(SERVED))
+async def test_a_certificate_that_is_not_the_files_is_checked_in_full(tmp_path, serve, served, expected):
+    store(tmp_path / "pki", issue("CN=node-a", OWN))
+    kubelet = source(tmp_path)
+    await kubelet.refresh(await serve(served))
+    assert kubelet.config == expected
+
+
+async def test_presents_a_client_certificate(tmp_path, serve):
+    store(tmp_path / "pki", own := issue("CN=node-a", OWN))
+    client = issue("CN=agent", CLUSTER)
+    kubelet = source(tmp_path, "", (client.pem + client.key_pem).encode())
+    await kubelet.refresh(await serve(own))
+    assert kubelet.config == CONFIG
+
+
+EVICTION = {
+    "": {"memory.available": "100Mi"},
+    "evictionHard: {nodefs.available: 5%}": {"nodefs.available": "5%"},
+    "evictionHard: {nodefs.available: 5%}\nmergeDefaultEvictionSettings: true": {
+        "memory.available": "100Mi",
+        "nodefs.available": "5%",
+    },
+}
+
+
+@pytest.mark.parametrize(("text", "expected"), EVICTION.items())
+async def test_a_file_gets_the_kubelets_default_threshold(tmp_path, text, expected):
+    (tmp_path / "config.yaml").write_text(f"kind: KubeletConfiguration\n{text}")
+    kubelet = source(tmp_path, config=tmp_path / "config.yaml")
+    await kubelet.refresh(None)
+    assert kubelet.config == {"evictionHard": expected}
+
+
+async def test_names_the_missing_right(tmp_path, serve):
     kubelet = source(tmp_path, "stranger", insecure_tls=True)
-    await kubelet.refresh(node)
+    await kubelet.refresh(await serve(OWN))
     assert "HTTP 403" in kubelet.config_problem and "nodes/configz" in kubelet.config_problem
 
 

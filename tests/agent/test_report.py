@@ -1,10 +1,13 @@
-import pytest
+import json
 
-from numafit.agent import survey
+import pytest
+from msgspec import structs
+
+from numafit.agent import options, survey
 from numafit.formats.reports.nodetopology import read_nodetopology, write_nodetopology, write_status
 from numafit.model.cpuset import parse_list, union
 from numafit.model.placement import Charge, ContainerPlacement, MemoryBlock
-from numafit.model.report import MemoryCell
+from numafit.model.report import NO_DEVICE_CHECKPOINT, MemoryCell
 from numafit.model.topology import Device
 from tests.support.node import NODE, placed, uid_of
 from tests.support.sysfs import CELLS, GI, write_files
@@ -73,8 +76,8 @@ async def test_a_pod_is_listed_only_once_it_is_admitted(predict):
 
 
 async def test_a_pod_admitted_just_after_the_files_were_read_is_not_listed_empty(predict, monkeypatch):
-    def read_then_admit(root):
-        found = read(root)
+    def read_then_admit(*files):
+        found = read(*files)
         monkeypatch.setattr(survey, "read_checkpoints", read)
         give_cpus(predict, db={"app": "1-2"})
         predict.run("db", 2)
@@ -146,9 +149,62 @@ async def test_a_pin_node_reports_its_cpus_with_the_kubelets_memory_and_devices(
     assert (await rig.step()).memory_cells[1] == MemoryCell(1, (1,), rig.report.memory_cells[0].free)
 
 
+def in_two_parts(state):
+    """As a newer kubelet writes its files: the whole as text, and beside it what an older one can read."""
+    return {key: value for key, value in state.items() if key != "podEntries"} | {"data": json.dumps(state)}
+
+
+@pytest.mark.parametrize("form", [dict, in_two_parts, lambda state: {"data": json.dumps(state)}])
+async def test_a_pod_with_pod_level_resources_holds_its_whole_allocation_once(predict, form):
+    def block(size):
+        return [{"numaAffinity": [0], "type": "memory", "size": size}]
+
+    uid, books = uid_of("db"), {"numberOfAssignments": 1, "cells": [0], "memoryMap": {"memory": {"free": 12 * GI}}}
+    cpus = {"entries": {uid: {"app": "1-2"}}, "podEntries": {uid: {"cpuSet": "1-6"}}}
+    memory = {"entries": {uid: {"app": block(GI), "a": block(3 * GI), "b": block(3 * GI)}}, "machineState": {0: books}}
+    memory |= {"podEntries": {uid: {"memoryBlocks": block(4 * GI)}}}
+    predict.node.checkpoint("cpu_manager_state", form({"policyName": "static"} | cpus))
+    predict.node.checkpoint("memory_manager_state", form({"policyName": "Static"} | memory))
+    predict.apply("db", 2)
+    report = await predict.step()
+    assert free_cpus(report) == [1, 7]
+    held = predict.holdings("db").values()
+    assert [block for each in held for block in each.blocks] == [MemoryBlock("memory", 4 * GI, (0,))]
+    assert {each.name: each.mems for each in held if not each.init} == dict.fromkeys(("app", "a", "b"), (0,))
+    read = read_nodetopology(write_nodetopology(NODE, report.topology) | {"status": write_status(report)})
+    assert set(read.pods[0].containers) == set(held)
+
+
+async def test_the_device_checkpoint_does_not_move_with_the_kubelets_root(rig, monkeypatch):
+    usual, own = rig.node.root / "usual", rig.node.paths.kubelet
+    monkeypatch.setattr(options, "USUAL_KUBELET_ROOT", usual)
+    rig.node.paths = structs.replace(rig.node.paths, device_plugins=None)
+    rig.restart()
+    rig.run("db", 2)
+    assert (await rig.step()).agent.warnings == ()
+    rig.devices = (Device("x.io/nic", "a", (0,)), Device("x.io/nic", "b", (0,)))
+    report = await rig.step()
+    assert report.agent.warnings == (f"{NO_DEVICE_CHECKPOINT}: {usual / DEVICES}",)
+    assert [device.healthy for device in report.topology.devices] == [False, False]
+
+    give_devices(rig, "db", {"0": ["a"]})
+    await rig.step()
+    assert rig.holdings("db")["app"].devices == (("x.io/nic", "a"),)  # the usual root is mounted elsewhere
+    write_files(usual, {DEVICES: (own / DEVICES).read_text().replace('"a"', '"b"')})
+    report = await rig.step()
+    assert rig.holdings("db")["app"].devices == (("x.io/nic", "b"),)  # the other is a copy that was left behind
+    assert (report.topology.devices, report.agent.warnings) == (rig.devices, ())
+
+
+async def test_a_strict_reservation_is_left_to_a_static_kubelet(predict):
+    predict.restart(strict_reservation=True)
+    assert not (await predict.step()).kubelet.strict_cpu_reservation
+
+
 # sriov-network-device-plugin#160
 async def test_warns_of_a_false_cell_and_an_unknown_setting(rig):
     rig.node.configure(topologyManagerPolicyOptions={"brand-new": "true"})
+    rig.node.checkpoint(DEVICES, {})
     rig.devices = Device("x.io/gpu", "g", (5,)), Device("x.io/nic", "n")
     report = await rig.step()
     assert report.topology.devices == (Device("x.io/gpu", "g"), Device("x.io/nic", "n"))

@@ -16,6 +16,7 @@ SETTINGS = {
         KubeletSettings(reserved=(("cpu", 1500),)),
     ),
     "a threshold in percent": ({"evictionHard": {"memory.available": "5%"}}, KubeletSettings(eviction_memory=50)),
+    "a threshold that is turned off": ({"evictionHard": {"memory.available": "100%"}}, KubeletSettings()),
     "an option from the future": (
         {"cpuManagerPolicyOptions": {"prefer-cool-cores": "true", "prefer-warm-cores": "false"}},
         KubeletSettings(unknown=("prefer-cool-cores=true",)),

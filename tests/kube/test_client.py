@@ -132,7 +132,8 @@ async def test_reads_the_chosen_context_and_paths_relative_to_the_file(tmp_path)
     (tmp_path / "config").write_text(kubeconfig(tokenFile="token"))
     (tmp_path / "token").write_text("secret\n")
     found = load_credentials(tmp_path / "config", "b")
-    assert (found.server, found.namespace, await found.token()) == ("https://b.invalid", "b", "secret")
+    assert (found.server, found.namespace) == ("https://b.invalid", "b")
+    assert await found.headers() == (("Authorization", "Bearer secret"),)
 
 
 BAD_KUBECONFIGS = {
@@ -141,7 +142,10 @@ BAD_KUBECONFIGS = {
     "not a mapping": ("- a", "is not a kubeconfig"),
     "not YAML": ("{", "cannot load credentials"),
     "missing certificate": (kubeconfig(**{"client-certificate": "gone.crt"}), "gone.crt"),
-    "impersonation": (kubeconfig(**{"as": "someone"}), "does not impersonate"),
+    "groups to impersonate, but no user": (kubeconfig(**{"as-groups": ["x"]}), "but no `as`"),
+    "a line break in a name": (kubeconfig(**{"as": "a\r\nb: c"}), "control character"),
+    "a plugin with no version": (kubeconfig(exec={"command": "x"}), "missing required field `apiVersion`"),
+    "a SOCKS proxy": (kubeconfig().replace('"server"', '"proxy-url": "socks5://127.0.0.1:1", "server"'), "SOCKS"),
 }
 
 

@@ -7,6 +7,8 @@ import shutil
 import uuid
 from pathlib import Path
 
+from msgspec import structs
+
 from numafit.agent.options import Paths
 from numafit.host import cgroups
 from numafit.model.cpuset import format_list, parse_list, union
@@ -67,6 +69,10 @@ class ScratchNode:
     def __init__(self, root, cells=("0-7", "8-15"), *, v2=True, driver="systemd", runtime="containerd", **machine):
         self.root, self.v2, self.driver, self.runtime = root, v2, driver, runtime
         self.paths = Paths(*(root / name for name in ("sys", "proc", "cgroup", "kubelet", "nri.sock", "state")))
+        kubelet = self.paths.kubelet
+        self.paths = structs.replace(
+            self.paths, device_plugins=kubelet / "device-plugins", kubelet_certificates=kubelet
+        )
         self.config_file = root / "kubelet.json"
         self.cpus = format_list(union(map(parse_list, cells)))
         self.mems = format_list(sum(1 << n for n in range(len(cells)) if machine.get("memory", {}).get(n) != 0))
@@ -81,12 +87,13 @@ class ScratchNode:
         names = ("--sysfs", "--procfs", "--cgroup-root", "--kubelet-root", "--nri-socket", "--state-dir")
         return [
             word
-            for name, key in zip(names, Paths.__struct_fields__, strict=True)
+            for name, key in zip(names, Paths.__struct_fields__, strict=False)
             for word in (name, getattr(self.paths, key))
         ]
 
     def agent_flags(self):
-        return [*self.flags(), "--node-name", NODE, "--kubelet-config", self.config_file]
+        folders = "--device-plugin-dir", self.paths.device_plugins, "--kubelet-cert-dir", self.paths.kubelet
+        return [*self.flags(), *folders, "--node-name", NODE, "--kubelet-config", self.config_file]
 
     def boot(self, boot_id):
         write_files(self.paths.procfs, {"sys/kernel/random/boot_id": boot_id})

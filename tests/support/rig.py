@@ -15,8 +15,8 @@ class Rig:
         self.node.enforce_kernel_rules(monkeypatch)
         self.restart()
 
-    def restart(self):
-        self.controller = Controller(NODE, self.node.paths, Store(self.node.paths.state))
+    def restart(self, **settings):
+        self.controller = Controller(NODE, self.node.paths, Store(self.node.paths.state), **settings)
         self.meter = Meter(self.controller)
         for manifest in self.pods.values():
             self.controller.enforcer.pod_changed(manifest)

@@ -148,6 +148,7 @@ spec:
             type: object
             properties:
               bootId: {type: string, description: The boot that the report describes.}
+              kubeletVersion: {type: string, description: 'As the Node gives it, such as v1.34.3.'}
               agent:
                 description: Present if an agent published the report. Its heartbeat is then expected.
                 type: object

@@ -22,11 +22,11 @@ _POD_POLL, _CONTAINER_POLL = 0.25, 0.01  # seconds between looks for a cgroup th
 
 
 class Controller:
-    def __init__(self, node: str, paths: Paths, store: Store) -> None:
+    def __init__(self, node: str, paths: Paths, store: Store, *, strict_reservation: bool = False) -> None:
         self.paths, self.store, self.metrics = paths, store, AgentMetrics()
         self.state = store.load(read_file(paths.procfs / "sys/kernel/random/boot_id").decode().strip())
         self.state.node = node
-        self.survey = Survey(paths)
+        self.survey = Survey(paths, strict_reservation)
         self.enforcer = Enforcer(node, store, self.state, self.metrics)
         self.plugin = RuntimePlugin(self.enforcer, self.survey.cgroups.own_container, self.survey.read_checkpoints)
         self.reconciler = Reconciler(self.survey.cgroups, self.enforcer, self.plugin)

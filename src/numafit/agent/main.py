@@ -8,6 +8,8 @@ import time
 from contextlib import suppress
 from importlib.metadata import version
 
+from msgspec import structs
+
 from numafit.agent.controller import Controller
 from numafit.agent.kubelet import KubeletSource
 from numafit.agent.markers import NODE_ANNOTATION
@@ -20,7 +22,6 @@ from numafit.agent.survey import View
 from numafit.formats.reports.nodetopology import write_published
 from numafit.formats.reports.nrt import write_nrt
 from numafit.kube.client import Client, Object, connect
-from numafit.kube.credentials import load_credentials
 from numafit.kube.leases import HEARTBEAT_SECONDS, renew_heartbeat
 from numafit.kube.resources import NODE_TOPOLOGIES, NODES, NRTS, PODS
 from numafit.kube.watch import Watch
@@ -38,7 +39,7 @@ async def run_agent(options: Options) -> None:
     """Run until SIGTERM or SIGINT. Pins stay in force afterwards."""
     store = Store(options.paths.state)
     with store.lock():
-        controller = Controller(options.node, options.paths, store)
+        controller = Controller(options.node, options.paths, store, strict_reservation=options.strict_reservation)
         async with connect(options.kubeconfig, options.context) as client:
             gc.freeze()  # a full collection over the imported modules would hold up an NRI reply
             running = asyncio.create_task(Agent(options, controller, client).run())
@@ -60,8 +61,7 @@ class Agent:
         self._nodes = Watch(
             client, NODES, self._node_changed, self._node_deleted, params={"fieldSelector": f"metadata.name={node}"}
         )
-        credentials = load_credentials(options.kubeconfig, options.context)
-        self._kubelet = KubeletSource(options.paths.kubelet, options.kubelet, credentials)
+        self._kubelet = KubeletSource(options.paths, options.kubelet, client.credentials)
         self._topology = Publisher(client, NODE_TOPOLOGIES, node)
         self._nrt = Publisher(client, NRTS, node) if options.publish_nrt else None
         self._meter = Meter(controller)
@@ -128,14 +128,14 @@ class Agent:
             if not (self._view and self._node):
                 continue
             view, node_uid = self._view, self._node["metadata"]["uid"]
-            report = await self._build(view)
+            report = await self._build(view, self._node)
             document = write_published(report, view.hardware.config)
             if await self._publish("report", self._topology, document, node_uid):
                 self._reported_at = time.monotonic()
             if self._nrt:
                 await self._publish("nrt", self._nrt, write_nrt(report), node_uid)
 
-    async def _build(self, view: View) -> NodeReport:
+    async def _build(self, view: View, node: Object) -> NodeReport:
         controller, kubelet = self._controller, self._kubelet
         unplanned = await self._meter.unplanned(view)
         problems = kubelet.config_problem, kubelet.devices_problem, self._problems.get("nrt", ""), self._old_crd()
@@ -144,7 +144,8 @@ class Agent:
         metrics.pinned.set(len(controller.enforcer.allotment.settings) if controller.enforcer.enforcing else 0)
         metrics.conflicts.set(len(report.conflicts))
         metrics.halted.set(bool(report.agent and report.agent.halted))
-        return report
+        kubelet_version = node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", "")
+        return structs.replace(report, kubelet_version=kubelet_version)
 
     def _old_crd(self) -> str:
         if not (dropped := self._topology.dropped):

@@ -10,7 +10,7 @@ from numafit.agent.survey import View
 from numafit.agent.tenants import Tenant
 from numafit.model.cpuset import ids_of
 from numafit.model.placement import Charge, ContainerPlacement
-from numafit.model.report import AgentStatus, Conflict, MemoryCell, NodeReport, ReportedPod
+from numafit.model.report import NO_DEVICE_CHECKPOINT, AgentStatus, Conflict, MemoryCell, NodeReport, ReportedPod
 from numafit.model.topology import Device
 
 _MOST_WARNINGS = 20
@@ -31,6 +31,9 @@ def build_report(
     # A placement counts as in force only if the kernel said so when it was read back.
     failed = {failure.pod: failure.message for key, failure in failures.items() if enforcer.placed(failure.pod, key)}
     conflicts = [*allotment.refused.values(), *allotment.outgrown, *map(Conflict, failed, failed.values())]
+    if devices and not view.checkpoints.knows_devices:  # any of them may be held
+        devices = [structs.replace(device, healthy=False) for device in devices]
+        problems = [f"{NO_DEVICE_CHECKPOINT}: {controller.paths.device_checkpoint()}", *problems]
     warnings = [
         *view.problems,
         *filter(None, [*problems, controller.store.problem]),
@@ -79,7 +82,7 @@ def _pod(uid: str, tenant: Tenant | None, view: View, allotment: Allotment) -> R
             entry, mems=given.mems or entry.mems, blocks=given.blocks, devices=given.devices
         )
     namespace, _, name = tenant.claim.key.partition("/")
-    containers = tuple(structs.replace(entry, init=entry.name in tenant.inits) for entry in held.values())
+    containers = tuple(structs.replace(entry, init=entry.init or entry.name in tenant.inits) for entry in held.values())
     return ReportedPod(tenant.api_uid, namespace, name, containers)
 
 

@@ -33,9 +33,9 @@ class View(Struct, frozen=True):
 
 
 class Survey:
-    def __init__(self, paths: Paths) -> None:
+    def __init__(self, paths: Paths, strict_reservation: bool) -> None:
         self.cgroups = Cgroups(paths.cgroups, paths.sysfs / "fs/cgroup")
-        self._paths = paths
+        self._paths, self._strict_reservation = paths, strict_reservation
         self._token = change_token(paths.sysfs)
         self._topology = read_machine(paths.sysfs)
         self._hardware: Hardware | None = None
@@ -65,12 +65,15 @@ class Survey:
         return View(hardware, scan, running, self._admitted, self._checkpoints, tuple(problems))
 
     def read_checkpoints(self) -> Checkpoints:
-        return read_checkpoints(self._paths.kubelet)
+        return read_checkpoints(self._paths.kubelet, self._paths.device_checkpoint())
 
     def _describe(self, config: dict[str, Any], checkpoints: Checkpoints) -> Hardware:
         # The files name the policies in force, which flags or a restart may have changed behind `config`.
         policies = {"cpuManagerPolicy": checkpoints.cpu_policy, "memoryManagerPolicy": checkpoints.memory_policy}
         config = config | {key: policy for key, policy in policies.items() if policy.lower() not in ("", "none")}
+        if self._strict_reservation and config.get("cpuManagerPolicy", "none") == "none":
+            # Such a kubelet takes no option itself. Every release of the scheduler reads this one from a report.
+            config["cpuManagerPolicyOptions"] = {"strict-cpu-reservation": "true"}
         known, topology = self._hardware, self._topology
         if known is None or known.topology is not topology or known.config != config:
             settings = read_kubelet(config, sum(cell.memory or 0 for cell in topology.cells))

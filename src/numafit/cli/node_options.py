@@ -14,6 +14,13 @@ Sysfs = Annotated[Path, _path("--sysfs", "Where sysfs is mounted.")]
 Procfs = Annotated[Path, _path("--procfs", "Where procfs is mounted, for the boot id.")]
 CgroupRoot = Annotated[Path, _path("--cgroup-root", "Where the node's cgroups are mounted.")]
 KubeletRoot = Annotated[Path, _path("--kubelet-root", "The kubelet's --root-dir.")]
+DevicePluginDir = Annotated[
+    Path | None,
+    _path("--device-plugin-dir", "The kubelet's device-plugins folder, which its --root-dir does not move."),
+]
+KubeletCertDir = Annotated[
+    Path | None, _path("--kubelet-cert-dir", "The kubelet's --cert-dir, which its --root-dir does not move.")
+]
 NriSocket = Annotated[Path, _path("--nri-socket", "The container runtime's NRI socket.")]
 StateDir = Annotated[Path, _path("--state-dir", "Where the agent records what it changed.")]
 

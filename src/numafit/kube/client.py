@@ -13,7 +13,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from numafit.kube.credentials import Credentials, load_credentials
+from numafit.kube.credentials import Credentials, Headers, load_credentials
 from numafit.kube.poster import Poster
 from numafit.kube.resources import Resource
 from numafit.model.errors import NumafitError
@@ -79,10 +79,10 @@ class Client:
     async def post(self, path: str, body: Object) -> None:
         """As `create`, at half the cost, for what is sent for every pod."""
         if not self.credentials.proxy:
-            token = await self.credentials.token()
+            identity = await self._identity()
             try:
                 async with asyncio.timeout(_TIMEOUT.total):
-                    reply = await self._poster.post(path, msgspec.json.encode(body), token)
+                    reply = await self._poster.post(path, msgspec.json.encode(body), identity)
             except _BROKEN as error:
                 raise self._no_reply(error) from None
             if reply.status < 300:
@@ -161,17 +161,16 @@ class Client:
     ) -> aiohttp.ClientResponse:
         credentials, refreshed, throttled = self.credentials, False, 0
         while True:
-            headers = {"Content-Type": content_type}
-            if token := await credentials.token():
-                headers["Authorization"] = f"Bearer {token}"
+            identity = await self._identity()
             response = await self._session.request(
                 method,
                 URL(credentials.server + path, encoded=True),
                 data=data,
                 params=params,
-                headers=headers,
+                headers=[("Content-Type", content_type), *identity],
                 timeout=timeout,
                 allow_redirects=False,
+                ssl=credentials.tls,
                 proxy=credentials.proxy,
                 server_hostname=credentials.tls_server_name,
             )
@@ -180,13 +179,19 @@ class Client:
             async with response:
                 error = _refusal(response.status, await response.read())
             if error.status == 401 and not refreshed:
-                credentials.forget_token()
+                credentials.refused(identity)
                 refreshed = True
             elif error.status == 429 and throttled < _THROTTLED_TRIES:
                 throttled += 1
                 await _wait_out(response.headers.get("Retry-After", ""))
             else:
                 raise error
+
+    async def _identity(self) -> Headers:
+        try:
+            return await self.credentials.headers()
+        except NumafitError as error:  # nothing was sent, and a later try may work
+            raise ApiError(401, "Unauthorized", str(error)) from None
 
     def _no_reply(self, error: Exception) -> ApiError:
         cause = str(error) or "timed out"
@@ -196,9 +201,9 @@ class Client:
 @asynccontextmanager
 async def connect(kubeconfig: Path | None = None, context: str | None = None) -> AsyncIterator[Client]:
     credentials = load_credentials(kubeconfig, context)
-    await credentials.token()  # fail now if it cannot be had
+    await credentials.headers()  # fail now if they cannot be had
     async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=credentials.tls, limit=0),  # callers bound their own concurrency
+        connector=aiohttp.TCPConnector(limit=0),  # callers bound their own concurrency
         headers={"User-Agent": "numafit", "Accept": JSON},
         cookie_jar=aiohttp.DummyCookieJar(),
     ) as session:

@@ -1,13 +1,14 @@
 """Bare HTTP/1.1 POSTs on kept connections. Through aiohttp, a pod's Binding and Event cost more than its decision."""
 
 import asyncio
+import ssl
 import time
 from typing import NamedTuple, cast
 
 import httptools
 from yarl import URL
 
-from numafit.kube.credentials import Credentials
+from numafit.kube.credentials import Credentials, Headers
 
 _LONGEST_IDLE = 15  # seconds; a load balancer may drop an older connection without a word
 
@@ -23,10 +24,10 @@ class Poster:
         self._credentials, self._server = credentials, URL(credentials.server, encoded=True)
         self._idle: list[_Connection] = []
 
-    async def post(self, path: str, data: bytes, token: str | None) -> Reply:
+    async def post(self, path: str, data: bytes, identity: Headers) -> Reply:
         """Raises OSError if no reply comes."""
         server = self._server
-        authorization = f"Authorization: Bearer {token}\r\n" if token else ""
+        authorization = "".join([f"{name}: {value}\r\n" for name, value in identity])
         head = (
             f"POST {server.raw_path.rstrip('/')}{path} HTTP/1.1\r\nHost: {server.raw_authority}\r\n{authorization}"
             "User-Agent: numafit\r\nAccept: application/json\r\nContent-Type: application/json\r\n"
@@ -48,18 +49,19 @@ class Poster:
     def _kept(self) -> "_Connection | None":
         while self._idle:
             connection = self._idle.pop()
-            if not connection.transport.is_closing() and time.monotonic() < connection.answered + _LONGEST_IDLE:
+            fresh = connection.tls is self._credentials.tls and time.monotonic() < connection.answered + _LONGEST_IDLE
+            if fresh and not connection.transport.is_closing():
                 return connection
             connection.transport.abort()
         return None
 
     async def _connect(self) -> "_Connection":
-        server, secure = self._server, self._server.scheme == "https"
+        server, secure, tls = self._server, self._server.scheme == "https", self._credentials.tls
         _, connection = await asyncio.get_running_loop().create_connection(
-            _Connection,
+            lambda: _Connection(tls),
             server.raw_host or "",
             server.port or 0,
-            ssl=self._credentials.tls if secure else None,
+            ssl=tls if secure else None,
             server_hostname=(self._credentials.tls_server_name or server.raw_host) if secure else None,
         )
         return connection
@@ -70,7 +72,8 @@ class _Connection(asyncio.Protocol):
 
     transport: asyncio.Transport
 
-    def __init__(self) -> None:
+    def __init__(self, tls: ssl.SSLContext) -> None:
+        self.tls = tls
         self.answered = 0.0
         self._parser = httptools.HttpResponseParser(self)
         self._reply: asyncio.Future[Reply] | None = None

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from numafit.model.kubelet import UNKNOWN_RELEASE, KubeletRelease
 from numafit.model.resources import Amounts
 
 
@@ -20,3 +21,4 @@ class Node(Struct, frozen=True):
     boot_id: str = ""
     features: frozenset[str] = frozenset()  # status.declaredFeatures
     images: tuple[tuple[str, int], ...] = ()  # (name, bytes)
+    kubelet_release: KubeletRelease = UNKNOWN_RELEASE

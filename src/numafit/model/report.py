@@ -8,6 +8,8 @@ from numafit.model.kubelet import KubeletSettings
 from numafit.model.placement import Charge, ContainerPlacement
 from numafit.model.topology import Topology
 
+NO_DEVICE_CHECKPOINT = "no device is given out, since the kubelet's record of who holds them is missing"  # a warning
+
 
 class Source(IntEnum):
     """Where a node has several reports, the highest wins."""
@@ -75,6 +77,7 @@ class NodeReport(Struct, frozen=True):
     memory_cells: tuple[MemoryCell, ...] = ()
     unplanned: tuple[Charge, ...] = ()  # unreclaimable memory and hugepages in use beyond what is charged there
     counts: Counts | None = None
+    kubelet_version: str = ""  # as the Node gives it
 
     @property
     def follows_devices(self) -> bool:

@@ -21,6 +21,10 @@ def command(
     publish_nrt: Annotated[
         bool, typer.Option("--publish-nrt", help="Also publish a standard NodeResourceTopology.")
     ] = False,
+    strict_reservation: Annotated[
+        bool,
+        typer.Option("--strict-reservation", help="On a pin node, keep the reserved CPUs out of the shared pool too."),
+    ] = False,
     interval: Annotated[
         float, typer.Option(min=0.05, max=30, help="Seconds between checks for drift and for changes to the machine.")
     ] = 5.0,
@@ -37,6 +41,8 @@ def command(
     procfs: on_node.Procfs = on_node.PROCFS,
     cgroup_root: on_node.CgroupRoot = on_node.CGROUP_ROOT,
     kubelet_root: on_node.KubeletRoot = on_node.KUBELET_ROOT,
+    device_plugin_dir: on_node.DevicePluginDir = None,
+    kubelet_cert_dir: on_node.KubeletCertDir = None,
     nri_socket: on_node.NriSocket = on_node.NRI_SOCKET,
     state_dir: on_node.StateDir = on_node.STATE_DIR,
     listen: Listen = None,
@@ -54,10 +60,13 @@ def command(
     options = Options(
         node=node_name or socket.gethostname().lower(),
         namespace=namespace,
-        paths=Paths(sysfs, procfs, cgroup_root, kubelet_root, nri_socket, state_dir),
+        paths=Paths(
+            sysfs, procfs, cgroup_root, kubelet_root, nri_socket, state_dir, device_plugin_dir, kubelet_cert_dir
+        ),
         kubelet=KubeletAccess(kubelet_config, kubelet_url, kubelet_insecure_tls),
         interval=interval,
         publish_nrt=publish_nrt,
+        strict_reservation=strict_reservation,
         listen=listen,
         kubeconfig=kubeconfig,
         context=context,

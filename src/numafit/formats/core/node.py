@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from numafit.formats.parsing.schema import Document, Metadata, convert, resource_list, text_of, texts
+from numafit.model.kubelet import release_of
 from numafit.model.node import Node, Taint
 from numafit.model.resources import PODS, Quantity, amounts
 
@@ -22,6 +23,7 @@ class _NodeSpec(Struct):
 
 class _Info(Struct):
     boot_id: str = field(default="", name="bootID")
+    kubelet_version: str = field(default="", name="kubeletVersion")
 
 
 class _Image(Struct, rename="camel"):
@@ -61,4 +63,5 @@ def read_node(document: Document) -> Node:
         boot_id=status.node_info.boot_id,
         features=frozenset(status.declared_features),
         images=tuple((name, image.size_bytes) for image in status.images for name in image.names),
+        kubelet_release=release_of(status.node_info.kubelet_version),
     )

@@ -110,6 +110,8 @@ def read_kubelet(document: Document, total_memory: int = 0, path: str = "spec.ku
 
 def _eviction_memory(thresholds: dict[str, Quantity] | None, total_memory: int) -> int:
     threshold = str((thresholds or {}).get("memory.available", 0))
+    if threshold == "100%":  # the kubelet's way to turn a threshold off, in just this spelling
+        return 0
     if threshold.endswith("%"):
         return total_memory * parse_quantity(threshold[:-1], 1000) // 100_000
     return parse_quantity(threshold)

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from numafit.formats.annotations.placement import (
     Amount,
@@ -20,7 +20,7 @@ from numafit.formats.reports.kubelet import read_kubelet
 from numafit.formats.reports.topology import LinkEntry, PciPath, Spec, read_topology, write_topology
 from numafit.model.cpuset import format_list
 from numafit.model.errors import InputError
-from numafit.model.kubelet import KubeletSettings
+from numafit.model.kubelet import KubeletSettings, release_of
 from numafit.model.report import AgentStatus, Conflict, MemoryCell, NodeReport, ReportedPod
 from numafit.model.topology import Topology
 
@@ -59,6 +59,7 @@ class _ReportStatus(Struct, rename="camel"):
     """Unknown fields are let through, so that an upgraded agent does not hide its node from an older scheduler."""
 
     boot_id: str = ""
+    kubelet_version: str = ""
     agent: _Agent | None = None
     pods: dict[str, _ReportedPod] = {}
     conflicts: list[Conflict] = []
@@ -88,7 +89,8 @@ def read_nodetopology(document: Document) -> NodeReport:
     return NodeReport(
         name=found.metadata.name,
         topology=topology,
-        kubelet=kubelet,
+        kubelet=structs.replace(kubelet, release=release_of(status.kubelet_version)),
+        kubelet_version=status.kubelet_version,
         labels=texts(found.metadata.labels),
         agent=_read_agent(agent, status.boot_id) if agent else None,
         pods=tuple(
@@ -130,6 +132,7 @@ def write_status(report: NodeReport) -> dict[str, Any]:
             str(books.cell): {"group": list(books.group), "free": dict(books.free)} for books in report.memory_cells
         },
         "unplanned": write_charges(report.unplanned),
+        "kubeletVersion": report.kubelet_version,
     }
     if agent := report.agent:
         status["bootId"] = agent.boot_id
