@@ -42,7 +42,7 @@ def test_reads_every_part_of_a_machine(machine):
     assert lists(found.sockets) == ["0-1,4-5", "2-3,6-7"]
     assert lists(found.l3) == ["0,4", "1,5", "2-3,6-7"]
     assert format_list(found.isolated) == "3,7"
-    assert found.pci == (PciDevice(NIC, 8, "8086", "1521", "020000"),)
+    assert found.pci == (PciDevice(NIC, 8, "8086", "1521", "020000", ("pci0000:00",)),)
     assert read_machine(machine / "sys") == found
 
 

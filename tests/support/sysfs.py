@@ -44,7 +44,7 @@ def build_sysfs(
                 files[f"{folder}/hugepages/hugepages-2048kB/{name}"] = dict(pages).get(id_, 0)
     write_files(root, files)
     for address, cell in dict(pci).items():
-        _add_pci(root, address, cell)
+        add_pci(root, address, cell)
     return root
 
 
@@ -63,9 +63,10 @@ def _cpu_files(cpu, online, cores, sockets, l3):
     return files
 
 
-def _add_pci(root, address, cell):
-    folder = f"devices/pci0000:00/{address}"
-    values = {"numa_node": cell, "vendor": "0x8086", "device": "0x1521", "class": "0x020000"}
+def add_pci(root, address, cell, under="pci0000:00", *, gpu=False):
+    folder = f"devices/{under}/{address}"
+    vendor, device, class_id = ("0x10de", "0x20b0", "0x030200") if gpu else ("0x8086", "0x1521", "0x020000")
+    values = {"numa_node": cell, "vendor": vendor, "device": device, "class": class_id}
     write_files(root / "sys" / folder, values)
     link = root / "sys/bus/pci/devices" / address
     link.parent.mkdir(parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import combinations
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
@@ -12,14 +13,17 @@ from numafit.formats.parsing.yamltext import MAX_DEPTH
 from numafit.formats.reports.topology import MAX_CELLS
 from numafit.host.cpugroups import by_speed, core_types, cores_of, disjoint, parse_mask, sockets_of
 from numafit.host.files import read_file
+from numafit.host.links import MAX_LINKED_DEVICES, NVLINK, link_groups
 from numafit.model.cpuset import MAX_ID, CpuSet, ids_of, union
 from numafit.model.errors import InputError, shown
-from numafit.model.topology import Cell, PciDevice, Topology
+from numafit.model.topology import Cell, Link, PciDevice, Topology
 
 MAX_XML_BYTES = 32 << 20
 MAX_ELEMENTS = 250_000
 _REMEDY = "save it again with `lstopo --whole-io machine.xml`"
 _PCI_TYPE = re.compile(r"([0-9a-f]{4}) \[([0-9a-f]{4}):([0-9a-f]{4})\](?: \[\S+\] \w+ ([0-9a-f]{2}))?")
+_BUSES = re.compile(r"([0-9a-f]{4,8}):\[([0-9a-f]{2})-")
+_LINK_KINDS = {"NVLinkBandwidth": NVLINK, "XGMIBandwidth": "xgmi", "XeLinkBandwidth": "xelink"}
 _LARGEST = (1 << 63) - 1
 
 
@@ -86,7 +90,8 @@ def _topology(root: Element) -> Topology:
         sockets=sockets_of(packages, (cell.cpus for cell in cells), online),
         l3=disjoint(map(_mask, caches), online, "an L3 cache"),
         core_types=_core_types(root, online),
-        pci=tuple(sorted(_pci(machine, cells, None), key=lambda device: device.address)),
+        pci=tuple(sorted(_pci(machine, cells, None, ()), key=lambda device: device.address)),
+        links=tuple(_links(root)),
     )
 
 
@@ -145,7 +150,11 @@ def _latencies(root: Element, machine: Element, ids: list[int]) -> tuple[list[in
 
 
 def _integers(elements: Iterable[Element]) -> list[int]:
-    return [int(word) for element in elements for word in (element.text or "").split()]
+    return [int(word) for word in _words(elements)]
+
+
+def _words(elements: Iterable[Element]) -> list[str]:
+    return [word for element in elements for word in (element.text or "").split()]
 
 
 def _core_types(root: Element, online: CpuSet) -> tuple[tuple[str, CpuSet], ...]:
@@ -163,7 +172,7 @@ def _core_types(root: Element, online: CpuSet) -> tuple[tuple[str, CpuSet], ...]
     return ()
 
 
-def _pci(parent: Element, cells: tuple[Cell, ...], cell: int | None) -> Iterator[PciDevice]:
+def _pci(parent: Element, cells: tuple[Cell, ...], cell: int | None, path: tuple[str, ...]) -> Iterator[PciDevice]:
     """A device is in a cell if the CPUs of the object that it hangs from are all in that cell."""
     if cpus := _mask(parent):
         near = [candidate.id for candidate in cells if candidate.cpus & cpus]
@@ -171,9 +180,43 @@ def _pci(parent: Element, cells: tuple[Cell, ...], cell: int | None) -> Iterator
     if address := parent.get("pci_busid"):
         ids = _PCI_TYPE.match(parent.get("pci_type", ""))
         class_id, vendor, device, interface = ids.groups("") if ids else ("", "", "", "")
-        yield PciDevice(address, cell, vendor, device, class_id + interface)
+        yield PciDevice(address, cell, vendor, device, class_id + interface, path)
+        path = path and (*path, address)
+    elif not path and (buses := _BUSES.match(parent.get("bridge_pci", ""))):  # a host bridge
+        path = (f"pci{buses[1]}:{buses[2]}",)
     for child in parent.findall("object"):
-        yield from _pci(child, cells, cell)
+        yield from _pci(child, cells, cell, path)
+
+
+def _links(root: Element) -> Iterator[Link]:
+    """A matrix names a GPU by the index of its own object, or of one of the driver's devices inside it."""
+    devices = {inner.get("gp_index"): device for device in _objects(root, "PCIDev") for inner in device.iter("object")}
+    for matrix in (*root.findall("distances2"), *root.findall("distances2hetero")):
+        if kind := _LINK_KINDS.get(matrix.get("name", "")):
+            ends = [devices.get(word.rpartition(":")[2]) for word in _words(matrix.findall("indexes"))]
+            values = _words(matrix.findall("u64values"))
+            if len(values) != len(ends) ** 2 or len(ends) > 4 * MAX_LINKED_DEVICES:
+                raise InputError(f"has a {matrix.get('name')} matrix that is incomplete or too large")
+            yield from link_groups(kind, _linked(ends, values))
+
+
+def _linked(ends: list[Element | None], values: list[str]) -> Iterator[tuple[str, str]]:
+    """All NVSwitches form one fabric, as in hwloc's own transitive closure: it records no link between two of them."""
+    switched = set()
+    for index, value in enumerate(values):
+        one, other = (ends[at] for at in divmod(index, len(ends)))
+        if value == "0" or one is None or other is None:  # None is a CPU, which POWER9 links to
+            continue
+        gpus = [end.get("pci_busid", "") for end in (one, other) if not _is_switch(end)]
+        if len(gpus) == 2:
+            yield gpus[0], gpus[1]
+        else:
+            switched.update(gpus)
+    yield from combinations(switched, 2)
+
+
+def _is_switch(device: Element) -> bool:
+    return device.get("subtype") == "NVSwitch" or device.get("pci_type", "").startswith("0680")
 
 
 def _objects(root: Element, *types: str) -> list[Element]:

@@ -4,10 +4,11 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import dropwhile
 from pathlib import Path
 
 from numafit.formats.parsing.schema import at
-from numafit.formats.reports.topology import MAX_CELLS
+from numafit.formats.reports.topology import MAX_CELLS, MAX_PATH_STEPS
 from numafit.host.cpugroups import by_speed, core_types, cores_of, disjoint, parse_mask, sockets_of
 from numafit.host.sysfs_tree import Tree, open_tree
 from numafit.model.cpuset import MAX_ID, CpuSet, format_list, ids_of, mask_of, parse_list, union
@@ -28,6 +29,8 @@ _SPEED_FILES = ("cpu_capacity", "cpufreq/cpuinfo_max_freq")
 _MEM_TOTAL = re.compile(r"MemTotal:\s*([0-9]{1,15}) kB")
 _PAGE_FOLDER = re.compile(r"hugepages-([1-9][0-9]{0,9})kB")
 _NUMBER = re.compile(r"-?[0-9]{1,15}")
+_PCI_ROOT = re.compile(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}")
+_PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 log = logging.getLogger(__name__)
 
@@ -165,7 +168,14 @@ def _pci(tree: Tree, cells: set[int]) -> Iterator[PciDevice]:
             (tree.read(f"{PCI}/{address}/{name}") or "").lower().removeprefix("0x")
             for name in ("vendor", "device", "class")
         )
-        yield PciDevice(address, cell if cell in cells else None, vendor, device, class_id)
+        yield PciDevice(address, cell if cell in cells else None, vendor, device, class_id, pci_path(tree, address))
+
+
+def pci_path(tree: Tree, address: str) -> tuple[str, ...]:
+    """A root complex may hang from a platform or VMBus device, and Intel's VMD puts a second one under the first."""
+    steps = list(dropwhile(lambda step: not _PCI_ROOT.fullmatch(step), tree.link(f"{PCI}/{address}").split("/")))
+    bridges = (step for step in steps if _PCI_ADDRESS.fullmatch(step) and step != address)
+    return (*steps[:1], *bridges)[:MAX_PATH_STEPS]
 
 
 def _group(tree: Tree, cpu: int, folder: str, files: tuple[str, ...]) -> CpuSet:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from numafit.host.sysfs import CELLS, CPUS, MACHINE_HUGEPAGES, MACHINE_MEMINFO, PCI
+from numafit.host.sysfs import CELLS, CPUS, MACHINE_HUGEPAGES, MACHINE_MEMINFO, PCI, pci_path
 from numafit.host.sysfs_tree import Tree, open_tree
 from numafit.model.errors import InputError
 
@@ -22,8 +22,8 @@ _FILES = {
     f"{CELLS}/node[0-9]*/cpu[0-9]*": "",
     f"{CELLS}/node[0-9]*/hugepages/*": "nr_hugepages free_hugepages",
     f"{MACHINE_HUGEPAGES}/*": "nr_hugepages free_hugepages",
-    f"{PCI}/*": "numa_node local_cpulist vendor device class",
 }
+_PCI_FILES = ("numa_node", "local_cpulist", "vendor", "device", "class")
 
 
 def capture(root: Path, target: Path) -> None:
@@ -34,12 +34,12 @@ def capture(root: Path, target: Path) -> None:
         _add_file(archive, tree, MACHINE_MEMINFO)
         for pattern, files in _FILES.items():
             for folder in _expand(tree, "sys", pattern.split("/")[1:]):
-                entry = tarfile.TarInfo(folder)
-                entry.type, entry.mode = tarfile.DIRTYPE, 0o755
-                archive.addfile(entry)
+                _add_folder(archive, folder)
                 for file in files.split():
                     for path in _expand(tree, folder, file.split("/")):
                         _add_file(archive, tree, path)
+        for address in tree.names(PCI):
+            _add_pci(archive, tree, address)
     try:
         with target.open("xb") as stream:
             stream.write(buffer.getvalue())
@@ -58,9 +58,28 @@ def _expand(tree: Tree, folder: str, steps: list[str]) -> Iterator[str]:
             yield from _expand(tree, f"{folder}/{name}", steps[1:])
 
 
-def _add_file(archive: tarfile.TarFile, tree: Tree, path: str) -> None:
+def _add_pci(archive: tarfile.TarFile, tree: Tree, address: str) -> None:
+    """As in sysfs, the place of its folder is its place in the PCIe tree."""
+    folder = listed = f"{PCI}/{address}"
+    if path := pci_path(tree, address):
+        place = "/".join(("devices", *path, address))
+        folder, entry = f"sys/{place}", tarfile.TarInfo(listed)
+        entry.type, entry.linkname = tarfile.SYMTYPE, f"../../../{place}"
+        archive.addfile(entry)
+    _add_folder(archive, folder)
+    for file in _PCI_FILES:
+        _add_file(archive, tree, f"{listed}/{file}", f"{folder}/{file}")
+
+
+def _add_folder(archive: tarfile.TarFile, path: str) -> None:
+    entry = tarfile.TarInfo(path)
+    entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+    archive.addfile(entry)
+
+
+def _add_file(archive: tarfile.TarFile, tree: Tree, path: str, saved_as: str = "") -> None:
     if (text := tree.read(path)) is not None:
         data = f"{text}\n".encode()
-        entry = tarfile.TarInfo(path)
+        entry = tarfile.TarInfo(saved_as or path)
         entry.size = len(data)
         archive.addfile(entry, io.BytesIO(data))

@@ -34,6 +34,9 @@ class Tree(Protocol):
     def names(self, path: str) -> list[str]:
         """The folder's entries, sorted. A missing folder has none."""
 
+    def link(self, path: str) -> str:
+        """Where a symbolic link leads, as written in it. Empty for anything else."""
+
 
 def open_tree(root: Path) -> Tree:
     """`root` is `/`, `/sys`, a copy of either, or an archive of one."""
@@ -76,6 +79,12 @@ class _Folder:
             return []
         except OSError as error:
             raise unreadable(self._locate(path), error) from None
+
+    def link(self, path: str) -> str:
+        try:
+            return str(self._locate(path).readlink())
+        except OSError:
+            return ""
 
     def _locate(self, path: str) -> Path:
         top, _, rest = path.partition("/")
@@ -130,6 +139,10 @@ class _Archive:
 
     def names(self, path: str) -> list[str]:
         return sorted(self._folders.get(self._resolve(path), ()))
+
+    def link(self, path: str) -> str:
+        folder, _, name = path.rpartition("/")
+        return self._links.get(f"{self._resolve(folder)}/{name}", "")
 
     def _load(self, archive: tarfile.TarFile) -> None:
         kept = 0

@@ -38,6 +38,7 @@ class Device(Struct, frozen=True):
     id: str
     cells: tuple[int, ...] = ()  # empty is no affinity
     healthy: bool = True
+    address: str = ""  # of its PCI device, where that is known and is not its id
 
 
 class Topology(Struct, frozen=True, cache_hash=True):

@@ -1,6 +1,6 @@
 """What the nodes have free and who holds the rest, as plain values for any medium."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -10,9 +10,11 @@ from numafit.cycle.explain.stock import Stock, cell_stocks, node_stock
 from numafit.engine.nodes.machine import Machine
 from numafit.engine.nodes.node_info import UNEXPLAINED, NodeInfo
 from numafit.engine.search.index.arrays import Arrays
-from numafit.formats.annotations.placement import write_cpuset
+from numafit.formats.annotations.placement import write_cpusets
 from numafit.model.placement import Placement
 from numafit.model.resources import CPU
+from numafit.render.device_tree import HeldDevice
+from numafit.render.held_devices import held_devices
 from numafit.render.machine_view import CellStock, MachineView, machine_view
 from numafit.render.marks import CpuOwner
 from numafit.render.pods import short_name
@@ -23,6 +25,7 @@ NO_REPORT = "no report"
 class Holder(Struct, frozen=True):
     key: str
     placement: Placement
+    devices: tuple[HeldDevice, ...] = ()
 
 
 class NodeView(Struct, frozen=True):
@@ -53,7 +56,8 @@ class NodeView(Struct, frozen=True):
             for cell, stock in self.cells.items()
         }
         name = f"{self.name} ({self.mode})"
-        return machine_view(name, self.machine.topology, self.owners, self.machine.reserved, usage)
+        held = [device for holder in self.holders for device in holder.devices]
+        return machine_view(name, self.machine.topology, self.owners, self.machine.reserved, usage, held)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -62,7 +66,8 @@ class NodeView(Struct, frozen=True):
             "notes": list(self.notes),
             **stocks_as_data(self.stock, self.cells),
             "pods": [
-                dict(zip(("namespace", "name"), holder.key.split("/", 1), strict=True)) | as_data(holder.placement)
+                dict(zip(("namespace", "name"), holder.key.split("/", 1), strict=True))
+                | as_data(holder.placement, holder.devices)
                 for holder in self.holders
             ],
         }
@@ -77,7 +82,10 @@ def node_view(arrays: Arrays, entry: NodeInfo) -> NodeView:
         notes=tuple(_notes(entry)),
         stock=node_stock(entry),
         cells=cell_stocks(arrays, entry),
-        holders=tuple(Holder(key, holding_of(entry, uid)) for uid, key in _names(entry).items()),
+        holders=tuple(
+            Holder(key, holding_of(entry, uid), tuple(held_devices(entry, uid, short_name(key))))
+            for uid, key in _names(entry).items()
+        ),
         machine=None if machine is None or machine.counts_only else machine,
     )
 
@@ -86,9 +94,14 @@ def fleet_view(arrays: Arrays) -> list[NodeView]:
     return [node_view(arrays, entry) for entry in arrays.entries]
 
 
-def as_data(placement: Placement) -> dict[str, Any]:
-    containers = {each.name: write_cpuset(each) for each in placement.containers if not each.init}
-    return {"cells": list(placement.cells), "containers": containers}
+def as_data(placement: Placement, devices: Sequence[HeldDevice] = ()) -> dict[str, Any]:
+    """Units that the kubelet has yet to pick are left out."""
+    known = [
+        {"source": each.source, "id": each.id, "address": each.address or None, "cell": each.cell}
+        for each in devices
+        if not each.guessed
+    ]
+    return write_cpusets(placement) | ({"devices": known} if known else {})
 
 
 def stocks_as_data(stock: Stock, cells: dict[int, Stock]) -> dict[str, Any]:

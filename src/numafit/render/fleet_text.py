@@ -7,9 +7,9 @@ from rich.console import RenderableType
 from numafit.cycle.explain.stock import Left, Stock
 from numafit.model.resources import CPU, MEMORY, describe_amount
 from numafit.render.fleet import NodeView
-from numafit.render.pods import cpus_held, short_name
+from numafit.render.pods import cells_held, cpus_held, short_name
 from numafit.render.terminal import draw_machine
-from numafit.render.text import Columns, Prose, TableCell, joined, spaced
+from numafit.render.text import Columns, Prose, TableCell, spaced
 
 STOCK_HEADINGS = ("CELL", "FREE CPUS", "", "MEMORY", "OTHER")
 _BAR = 8
@@ -30,7 +30,7 @@ def draw_fleet(nodes: Sequence[NodeView]) -> RenderableType:
 def draw_node(node: NodeView) -> RenderableType:
     pods = Columns(("POD", "CELLS", "CPUS"))
     for holder in node.holders:
-        pods.add(short_name(holder.key), joined(holder.placement.cells) or "-", cpus_held(holder.placement))
+        pods.add(short_name(holder.key), cells_held(holder.placement) or "-", cpus_held(holder.placement))
     core_map = node.core_map()
     return spaced([*([draw_machine(core_map)] if core_map else []), draw_fleet([node]), *[pods] * bool(node.holders)])
 

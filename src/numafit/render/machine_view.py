@@ -1,4 +1,4 @@
-"""What a picture of a machine shows, whatever it is drawn on: sockets, cells, L3 groups, cores and their owners."""
+"""What a picture of a machine shows, whatever it is drawn on: sockets, cells, cores, devices and their owners."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,12 +8,11 @@ from msgspec import Struct
 from numafit.model.cpuset import CpuSet, format_list, ids_of, lowest_id, mask_of, union
 from numafit.model.resources import MEMORY, describe_amount, format_bytes
 from numafit.model.topology import Cell, Topology
+from numafit.render.device_tree import DeviceLine, HeldDevice, device_lines, kind_of
 from numafit.render.marks import CpuOwner, Key, Mark, assign_marks, printable, short_list
 from numafit.render.text import counted
 
 _MOST_CELLS_IN_MATRIX = 16
-_PCI_KINDS = {"03": "GPU", "12": "accelerator", "0b40": "accelerator", "02": "NIC", "0c06": "NIC", "0108": "NVMe drive"}
-_BMC_VENDORS = ("1a03", "102b")  # ASPEED and Matrox: a server's console, not a GPU
 
 
 class CellStock(Struct, frozen=True):
@@ -47,6 +46,7 @@ class CellView(Struct, frozen=True):
     facts: tuple[str, ...]
     warning: str
     groups: tuple[GroupView, ...]
+    devices: tuple[DeviceLine, ...] = ()
 
 
 class SocketView(Struct, frozen=True):
@@ -66,6 +66,10 @@ class MachineView(Struct, frozen=True):
     distances: tuple[tuple[str, ...], ...]  # a table with its headings; empty where it says nothing or is too wide
     shows_owners: bool
 
+    def colour_of(self, holder: str) -> str:
+        """That of its CPUs, if it has any."""
+        return next((key.mark.colour for key in self.legend if key.note and key.mark.meaning == holder), "")
+
 
 def machine_view(
     name: str,
@@ -73,19 +77,25 @@ def machine_view(
     owners: Iterable[CpuOwner] | None = None,
     reserved: CpuSet = 0,
     usage: Mapping[int, Sequence[CellStock]] | None = None,
+    held: Sequence[HeldDevice] = (),
 ) -> MachineView:
     """`usage` is by cell id. With no `owners`, not even an empty list, it shows the hardware alone."""
     marks, legend = assign_marks(topology, owners, reserved)
+    devices = device_lines(topology, held)
     by_title: dict[str, list[CellView]] = {}
     for cell in sorted(topology.cells, key=lambda cell: (not cell.cpus, _sockets(topology, cell.cpus))):
         warning = "no memory" if cell.cpus and cell.memory == 0 else ""
         facts = _facts(topology, cell, (usage or {}).get(cell.id, ()))
-        view = CellView(f"Cell {cell.id}", facts, warning, _groups(topology, cell.cpus, marks))
+        view = CellView(
+            f"Cell {cell.id}", facts, warning, _groups(topology, cell.cpus, marks), devices.get(cell.id, ())
+        )
         by_title.setdefault(_socket_title(topology, cell.cpus), []).append(view)
     if stray := topology.online & ~union(cell.cpus for cell in topology.cells):
         facts = (counted(stray.bit_count(), "CPU"),)
         view = CellView("No cell", facts, "never pinned", _groups(topology, stray, marks))
         by_title.setdefault(_socket_title(topology, stray), []).append(view)
+    if None in devices:
+        by_title["Other devices"] = [CellView("No known cell", (), "", (), devices[None])]
     return MachineView(
         name=printable(name),
         summary=_summary(topology),
@@ -128,12 +138,7 @@ def _facts(topology: Topology, cell: Cell, usage: Sequence[CellStock]) -> tuple[
         facts.append(describe_amount(MEMORY, cell.memory))
     facts += [f"{count} x {format_bytes(size)} pages" for size, count in cell.hugepages if count]
     offered = Counter(printable(device.resource) for device in topology.devices if cell.id in device.cells)
-    fitted = Counter(
-        kind
-        for pci in topology.pci
-        if pci.cell == cell.id and pci.vendor not in _BMC_VENDORS
-        if (kind := _PCI_KINDS.get(pci.class_id[:4]) or _PCI_KINDS.get(pci.class_id[:2]))
-    )
+    fitted = Counter(kind for pci in topology.pci if pci.cell == cell.id and (kind := kind_of(pci)))
     facts += [f"{count} {resource}" for resource, count in sorted(offered.items())]
     facts += [counted(count, kind) for kind, count in sorted(fitted.items()) if not offered]
     return tuple(facts)

@@ -9,9 +9,9 @@ from numafit.engine.nodes.ledger import Ledger
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 from numafit.render.fleet import node_view
-from numafit.render.pods import cpus_held, short_name
+from numafit.render.pods import cells_held, cpus_held, short_name
 from numafit.render.terminal import draw_machine
-from numafit.render.text import Columns, Prose, counted, joined, some_of, spaced
+from numafit.render.text import Columns, Prose, counted, some_of, spaced
 
 _REPLICAS_IN_FULL, _REPLICAS_OF_MANY = 8, 3
 _MOST_MAPS = 4
@@ -57,7 +57,7 @@ def _table(placed: Sequence[PlanEntry]) -> Columns:
     for (_, owner), replicas in workloads.items():
         shown = len(replicas) if len(replicas) <= _REPLICAS_IN_FULL else _REPLICAS_OF_MANY
         for each in replicas[:shown]:
-            cells = joined(each.placement.cells) or "-"
+            cells = cells_held(each.placement) or "-"
             table.add(short_name(each.pod.key), each.node or "", cells, cpus_held(each.placement))
             _remarks(table, [each])
         if rest := replicas[shown:]:

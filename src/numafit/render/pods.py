@@ -1,11 +1,16 @@
 """The words for a pod: its name, what it asks for, and what it got."""
 
+from collections.abc import Iterable
+
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.model.cpuset import union
 from numafit.model.placement import Placement
 from numafit.model.request import Request
 from numafit.model.resources import CPU, MEMORY, describe_amount
 from numafit.render.marks import short_list
+from numafit.render.text import joined
+
+_MOST_WAYS = 4
 
 
 def short_name(key: str) -> str:
@@ -22,8 +27,22 @@ def asks(request: Request) -> str:
     return ", ".join([*parts, *["isolated CPUs"] * alignment.isolated])
 
 
+def cells_held(placement: Placement) -> str:
+    """Such as "0,1", or "0 or 1" while its devices are not known."""
+    return _either(joined(way.cells) for way in placement.ways)
+
+
 def cpus_held(placement: Placement) -> str:
     """Such as "2-5 exclusive"."""
+    return _either(map(_cpus_of, placement.ways))
+
+
+def _either(texts: Iterable[str]) -> str:
+    ways = list(dict.fromkeys(texts))
+    return " or ".join(ways if len(ways) <= _MOST_WAYS else [*ways[:2], f"{len(ways) - 2} other ways"])
+
+
+def _cpus_of(placement: Placement) -> str:
     running = [container for container in placement.containers if not container.init]
     parts = [
         f"{short_list(cpus)} {word}"

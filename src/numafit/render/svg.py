@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
+from numafit.render.device_tree import DeviceLine
 from numafit.render.machine_view import CellView, GroupView, MachineView, SocketView, Thread
 from numafit.render.marks import Key, Mark
 
@@ -31,7 +32,7 @@ def machine_svg(view: MachineView) -> str:
     tile = _text_width(max((thread.label for core in cores for thread in core), key=len, default="")) + 6
     parts = [
         _flow([_text(view.name, bold=True), _text(view.summary, _FAINT)], _WIDTH, 14),
-        _flow([_socket(socket, tile) for socket in view.sockets], _WIDTH, 12),
+        _flow([_socket(view, socket, tile) for socket in view.sockets], _WIDTH, 12),
     ]
     if view.legend:
         parts.append(_grid([_key(key) for key in view.legend]))
@@ -45,19 +46,38 @@ def machine_svg(view: MachineView) -> str:
     )
 
 
-def _socket(socket: SocketView, tile: int) -> _Box:
-    cells = _flow([_cell(cell, tile) for cell in socket.cells], _WIDTH - 2 * _PAD, _PAD)
+def _socket(view: MachineView, socket: SocketView, tile: int) -> _Box:
+    cells = _flow([_cell(view, cell, tile) for cell in socket.cells], _WIDTH - 2 * _PAD, _PAD)
     return _framed(_stack([_text(socket.title, bold=True), cells], 4), "#eef1f5", _BORDER, _PAD)
 
 
-def _cell(cell: CellView, tile: int) -> _Box:
+def _cell(view: MachineView, cell: CellView, tile: int) -> _Box:
     room = _WIDTH - 4 * _PAD
     groups = _flow([_group(group, tile, room) for group in cell.groups], room, 6)
     heading = [_text(cell.title, "#0550ae", bold=True), *(_text(fact, _FAINT) for fact in cell.facts)]
     if cell.warning:
         heading.append(_text(cell.warning, _WARNING, bold=True))
     rows = [_flow(heading, max(groups.width, 280), 14, row_gap=0), *([groups] if cell.groups else [])]
+    if cell.devices:
+        rows.append(_stack([_device(view, line, room) for line in cell.devices], 0))
     return _framed(_stack(rows, 4), "#ffffff", _WARNING if cell.warning else _BORDER, _PAD)
+
+
+def _device(view: MachineView, line: DeviceLine, room: int) -> _Box:
+    indent = _text_width(line.branches)
+    words = [_text(line.label), *(_text(part, _FAINT) for part in line.note.split("  ") if part)]
+    parts = [word._replace(height=_TILE_HEIGHT, body=_moved(word, 0, 1)) for word in words]
+    for holder in line.holders:
+        mark = Mark("", holder, view.colour_of(holder) or _BORDER, solid=True)
+        parts.append(_tile(holder, mark, _text_width(holder) + 8))
+    row = _flow(parts, room - indent, 10, 0)
+    strokes = []
+    for column, character in enumerate(line.branches):
+        x = round((column + 0.5) * _CHARACTER)
+        strokes += [f"M{x} 0V{_TILE_HEIGHT // 2 if character == '└' else row.height}"] * (character in "│├└")
+        strokes += [f"M{x} {_TILE_HEIGHT // 2}h13"] * (character in "├└")
+    branches = f'<path d="{"".join(strokes)}" fill="none" stroke="{_FAINT}"/>' if strokes else ""
+    return _Box(indent + row.width, row.height, branches + _moved(row, indent, 0))
 
 
 def _group(group: GroupView, tile: int, room: int) -> _Box:

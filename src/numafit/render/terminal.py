@@ -1,13 +1,15 @@
 """A machine in a terminal. Colour only repeats what the letters say, so nothing is lost without it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console, ConsoleOptions, Group, RenderableType
+from rich.padding import Padding
 from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
+from numafit.render.device_tree import DeviceLine
 from numafit.render.machine_view import CellView, MachineView, SocketView, Thread
 from numafit.render.marks import Key, Mark
 
@@ -23,6 +25,19 @@ def draw_machine(view: MachineView) -> RenderableType:
     if view.distances and not view.shows_owners:
         parts += [Text("Distances", "bold"), _distances(view.distances)]
     return Group(*parts)
+
+
+def draw_devices(lines: Iterable[DeviceLine], colour_of: Callable[[str], str] = lambda _: "") -> RenderableType:
+    def pieces(line: DeviceLine) -> Iterator[Text]:
+        yield Text.assemble((line.branches, "dim"), line.label)
+        yield from (Text(part, "dim") for part in line.note.split("  ") if part)
+        yield from (Text(holder, f"bold {colour_of(holder)}") for holder in line.holders)
+
+    return Padding(
+        Group(*(_Flow(pieces(line), "  ", " " * (len(line.branches) + 2)) for line in lines)),
+        (0, 0, 0, 2),
+        expand=False,
+    )
 
 
 class _Flow:
@@ -60,9 +75,14 @@ class _Sockets:
             yield self._socket(socket, min(options.max_width, _WIDEST))
 
     def _socket(self, socket: SocketView, width: int) -> Panel:
-        body = Group(*(part for cell in socket.cells for part in (_heading(cell), self._cores(cell))))
+        body = Group(*(part for cell in socket.cells for part in self._cell(cell)))
         title = Text(socket.title, "bold not dim")
         return Panel(body, box.ROUNDED, title=title, title_align="left", border_style="dim", width=width)
+
+    def _cell(self, cell: CellView) -> Iterator[RenderableType]:
+        yield from (_heading(cell), self._cores(cell))
+        if cell.devices:
+            yield draw_devices(cell.devices, self._view.colour_of)
 
     def _cores(self, cell: CellView) -> Table:
         table = Table.grid(expand=True)

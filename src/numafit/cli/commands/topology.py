@@ -28,18 +28,23 @@ def command(
         Path | None, typer.Option(metavar="DIR_OR_ARCHIVE", help="Read a copy of a machine's sysfs, not this machine.")
     ] = None,
     hwloc: Annotated[str | None, typer.Option(metavar="XML", help="Read lstopo's XML; - is standard input.")] = None,
+    nvidia_topo: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Take NVLinks from the output of `nvidia-smi topo -m`; - is standard input."),
+    ] = None,
     output: Annotated[TopologyFormat, OUTPUT] = TopologyFormat.TEXT,
     capture: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also save the topology files as a .tar.gz, for a bug report.")
     ] = None,
     name: Annotated[str | None, typer.Option(help="The node's name. By default the host's, or the file's.")] = None,
 ) -> None:
-    """Draw a machine's sockets, cells, L3 groups and cores, or print its NodeTopology."""
+    """Draw a machine's sockets, cells, L3 groups, cores and PCIe tree, or print its NodeTopology."""
     import logging
 
     from numafit.formats.reports.nodetopology import write_nodetopology
     from numafit.host import sysfs_capture
     from numafit.host.hwloc import read_hwloc
+    from numafit.host.nvidia import with_nvlinks
     from numafit.host.sysfs import read_machine
     from numafit.render.machine_view import machine_view
     from numafit.render.svg import machine_svg
@@ -47,6 +52,8 @@ def command(
 
     if hwloc and (sysfs or capture):
         raise InputError(f"--hwloc cannot be combined with {'--sysfs' if sysfs else '--capture'}; give one of them")
+    if hwloc == nvidia_topo == "-":
+        raise InputError("--hwloc and --nvidia-topo cannot both read standard input; name a file for one of them")
     if name is not None and name != _node_name(name):
         raise InputError(f"--name {shown(name)} is not a valid node name; use one such as {_node_name(name)}")
     logging.basicConfig(format="warning: %(message)s")
@@ -56,6 +63,8 @@ def command(
         sysfs_capture.capture(root, capture)
         print(f"Saved {capture}. Read it with: numafit topology --sysfs {capture}", file=sys.stderr)
     topology = read_hwloc(hwloc) if hwloc else read_machine(root)
+    if nvidia_topo:
+        topology = with_nvlinks(topology, nvidia_topo)
     if output is TopologyFormat.TEXT:
         console().print(draw_machine(machine_view(name, topology)))
     elif output is TopologyFormat.SVG:

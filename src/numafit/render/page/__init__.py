@@ -17,8 +17,7 @@ from numafit.render.fleet import NodeView, fleet_view
 from numafit.render.machine_view import machine_view
 from numafit.render.marks import assign_marks
 from numafit.render.plan_text import PlanEntry, by_reason, summary
-from numafit.render.pods import asks, cpus_held, short_name
-from numafit.render.text import joined
+from numafit.render.pods import asks, cells_held, cpus_held, short_name
 
 
 def plan_page(outcomes: Sequence[PlanEntry], ledger: Ledger) -> str:
@@ -75,7 +74,7 @@ def _node(node: NodeView, planned: dict[str, PlanEntry], layouts: dict[Topology,
         "pods": [
             {
                 "name": short_name(holder.key),
-                "cells": joined(holder.placement.cells),
+                "cells": cells_held(holder.placement),
                 "cpus": cpus_held(holder.placement),
             }
             | (_news(planned[holder.key]) if holder.key in planned else {})
