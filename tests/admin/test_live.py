@@ -7,7 +7,6 @@ import pytest
 import yaml
 
 from numafit.formats.parsing.documents import parse_documents
-from numafit.formats.unused_fields import unused_fields
 from tests.support.commands import data, deployment, invoke, run
 from tests.support.controlplane import free_port, install, wait_for
 from tests.support.live import STATIC, heartbeat, manifest, placement_of, pod, reported, topology
@@ -233,22 +232,3 @@ def test_kubectl_completes_it(live, kubectl, words, expected):
     live.add_machine()
     live.create(pod("wide"), pod("other"))
     assert kubectl("__complete", "numafit", *words).stdout.split() == expected
-
-
-@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "ReplicaSet", "Job"])
-def test_no_field_of_the_api_server_s_is_taken_for_an_oversight(plane, kind):
-    group = "batch" if kind == "Job" else "apps"
-    schemas = plane.api.get(f"/openapi/v3/apis/{group}/v1")["components"]["schemas"]
-
-    def with_every_field(schema):
-        if (
-            inner := schema.get("items")
-            or schema.get("allOf", [None])[0]
-            or schemas.get(schema.get("$ref", "").split("/")[-1])
-        ):
-            return [with_every_field(inner)] if "items" in schema else with_every_field(inner)
-        return {name: with_every_field(field) for name, field in schema.get("properties", {}).items()}
-
-    whole = with_every_field(schemas[f"io.k8s.api.{group}.v1.{kind}"]) | {"apiVersion": f"{group}/v1", "kind": kind}
-    assert "resizePolicy" in whole["spec"]["template"]["spec"]["containers"][0]
-    assert list(unused_fields(whole)) == []

@@ -3,36 +3,15 @@ import json
 import pytest
 from msgspec import inspect
 
-from numafit.admin.snapshot_fields import SHAPES, reduced
-from numafit.formats.core import batch, constraints, node, pod, storage
+from numafit.admin.snapshot_fields import reduced
+from numafit.formats.core import constraints
+from numafit.formats.fields.rules import Part
+from numafit.formats.fields.table import FIELDS
 from numafit.formats.kinds import READERS, kind_of, read_object
-from numafit.formats.reports import nodetopology, numatopology
-from numafit.formats.reports.nrt import read as nrt
 from numafit.kube import inventory
 from tests.support import foreign_reports, manifests
 from tests.support.constraint_cases import RULES, Case
-
-STORAGE = "storage.k8s.io"
-SCHEMAS = {
-    ("", "Pod"): pod._Pod,
-    ("", "Node"): node._Node,
-    ("numafit.io", "NodeTopology"): nodetopology._NodeTopology,
-    ("topology.node.k8s.io", "NodeResourceTopology"): nrt._Nrt,
-    ("nodeinfo.volcano.sh", "Numatopology"): numatopology._Numatopology,
-    ("scheduling.volcano.sh", "PodGroup"): batch._Group,
-    ("scheduling.x-k8s.io", "PodGroup"): batch._Group,
-    ("scheduling.volcano.sh", "Queue"): batch._Queue,
-    ("scheduling.k8s.io", "PriorityClass"): batch._Class,
-    ("policy", "PodDisruptionBudget"): batch._Budget,
-    ("", "Namespace"): storage._Object,
-    ("", "PersistentVolume"): storage._Volume,
-    ("", "PersistentVolumeClaim"): storage._Claim,
-    (STORAGE, "StorageClass"): storage._Class,
-    (STORAGE, "CSINode"): storage._CsiNode,
-    (STORAGE, "CSIDriver"): storage._Driver,
-    (STORAGE, "CSIStorageCapacity"): storage._Capacity,
-    (STORAGE, "VolumeAttachment"): storage._Attachment,
-}
+from tests.support.readers import SCHEMAS, STORAGE
 
 
 def with_every_field(schema):
@@ -46,21 +25,34 @@ def with_every_field(schema):
     return "PodScheduled"  # conditions are kept by their type
 
 
-def test_every_kind_that_is_read_is_listed_and_has_a_shape():
+def published_part(value, rule):
+    """One reader may serve several kinds or volume types, and then has the fields of them all."""
+    if not isinstance(rule, Part) or not rule.closed:
+        return value
+    if isinstance(value, list):
+        return [published_part(item, rule) for item in value]
+    return {key: published_part(item, rule.rules[key]) for key, item in value.items() if key in rule.rules}
+
+
+def test_every_kind_that_is_read_is_listed():
     listed = (*inventory.BUILT_IN, *(versions[0] for versions in inventory.CUSTOM))
     kinds = {kind_of({"apiVersion": each.api_version, "kind": each.kind}) for each in listed}
-    assert kinds == SHAPES.keys() == SCHEMAS.keys() == READERS.keys()
+    assert kinds == READERS.keys()
 
 
-@pytest.mark.parametrize("kind", SCHEMAS, ids="/".join)
+@pytest.mark.parametrize("kind", READERS, ids="/".join)
 def test_every_field_of_a_reader_survives(kind):
     document = with_every_field(inspect.type_info(SCHEMAS[kind])) | {"apiVersion": f"{kind[0]}/v1", "kind": kind[1]}
-    assert reduced(document) == document
+    assert reduced(document) == published_part(document, FIELDS[kind])
 
 
 def test_every_field_of_the_constraints_survives():
-    document = {"apiVersion": "v1", "kind": "Pod", "spec": with_every_field(inspect.type_info(constraints._Spec))}
-    assert reduced(document) == document
+    document = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "spec": with_every_field(inspect.type_info(constraints._ConstraintSpec)),
+    }
+    assert reduced(document) == published_part(document, FIELDS["", "Pod"])
 
 
 def test_random_clusters_read_the_same():
@@ -87,6 +79,7 @@ ANNOTATIONS = [
     {"scheduling.koordinator.sh/resource-status": '{"cpuset": "1"}'},
     {"scheduling.koordinator.sh/device-joint-allocate": "{}"},
     {"gang.scheduling.koordinator.sh/name": "g"},
+    {"volcano.sh/cooldown-time": "10m"},
     {"kubernetes.io/config.mirror": "abc"},
 ]
 

@@ -24,6 +24,7 @@ READERS: dict[Kind, Callable[[Document], ModelObject | None]] = {
     ("nodeinfo.volcano.sh", "Numatopology"): read_numatopology,
     ("scheduling.volcano.sh", "PodGroup"): batch.read_pod_group,
     ("scheduling.x-k8s.io", "PodGroup"): batch.read_pod_group,
+    ("scheduling.sigs.k8s.io", "PodGroup"): batch.read_pod_group,
     ("scheduling.volcano.sh", "Queue"): batch.read_queue,
     ("scheduling.k8s.io", "PriorityClass"): batch.read_priority_class,
     ("policy", "PodDisruptionBudget"): batch.read_disruption_budget,

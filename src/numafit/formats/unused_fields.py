@@ -1,42 +1,53 @@
-"""What the files seem to say, but a plan does not read. kubectl would refuse or warn of most of these."""
+"""What an object says, or seems to say, that numafit does not follow."""
 
 import difflib
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from numafit.cycle.cache.cluster import Cluster
-from numafit.formats.annotations.dialects import ack, native, volcano
+from numafit.formats.annotations.dialects import ack, koordinator, native, volcano
 from numafit.formats.core.workloads import EXPANDERS
-from numafit.formats.kinds import NODE_TOPOLOGY, READERS, describe, kind_of
+from numafit.formats.fields.check import unknown_fields, unmet_fields
+from numafit.formats.fields.keys import COSCHEDULING_GROUP, HARMLESS_KEYS, POD_KEYS
+from numafit.formats.fields.pods import TEMPLATE
+from numafit.formats.fields.rules import Handling, Part
+from numafit.formats.fields.table import FIELDS, UNREAD_KINDS
+from numafit.formats.kinds import NODE_TOPOLOGY, Kind, describe
 from numafit.formats.parsing.schema import Document, convert
 from numafit.formats.reports.topology import Spec
 from numafit.model.errors import shown
 
-# For each part of a manifest: the fields that change a plan, and the part that each holds.
-_PARTS: dict[str, dict[str, str]] = {
-    "a pod": {"metadata": "a pod's metadata", "spec": "a pod's spec"},
-    "a pod's metadata": dict.fromkeys(("namespace", "labels", "annotations"), ""),
-    "a pod's spec": {"containers": "a container", "initContainers": "a container", "resources": "resources"}
-    | dict.fromkeys(("nodeName", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints"), "")
-    | dict.fromkeys(("priority", "priorityClassName", "schedulerName"), ""),
-    "a container": {"resources": "resources"},
-    "resources": {"requests": "", "limits": ""},
-    "a workload": {"metadata": "", "spec": "a workload's spec"},
-    "a workload's spec": {"template": "a pod", "tasks": "a task"}
-    | dict.fromkeys(("replicas", "parallelism", "completions", "minAvailable", "priorityClassName"), "")
-    | {"schedulerName": ""},
-    "a task": {"template": "a pod"} | dict.fromkeys(("replicas", "minAvailable", "topologyPolicy"), ""),
-}
-_HOMES = {name: part for part, fields in reversed(_PARTS.items()) for name in fields}
-_WISHES = (native.POLICY, native.BIND, native.SMT, native.ISOLATED, volcano.POLICY, ack.SCHEDULER, ack.CPU_POLICY)
+_WISHES = (
+    *(native.POLICY, native.BIND, native.SMT, native.ISOLATED, volcano.POLICY, volcano.GROUP),
+    *(ack.SCHEDULER, ack.CPU_POLICY, ack.TOPOLOGY_SPEC, koordinator.RESOURCE_SPEC, koordinator.TOPOLOGY_SPEC),
+)
+_LABELS = (
+    *(COSCHEDULING_GROUP, koordinator.GROUP_LABEL, koordinator.QOS_LABEL),
+    *(koordinator.NOT_PREEMPTIBLE, koordinator.QUOTA_PREEMPTIBLE, koordinator.PREEMPTION_POLICY),
+)
+_POD = ("", "Pod")
 _LEFT_TO_THE_PLANNER = (("apps", "DaemonSet"), ("batch", "CronJob"))  # it warns of these itself
+_UNKNOWN = "numafit does not know this field"
 _ALIKE = 0.85
+_NAMED = 3  # objects with the same warning; a dump may have thousands
 
 
-def unused_fields(manifest: Document) -> Iterator[str]:
-    """For a manifest that has been read without an error."""
-    for text in _unused_fields(manifest):
-        yield f"{describe(manifest)}: {text}"
+class FieldWarnings:
+    """Words each object's warnings once."""
+
+    def __init__(self, *, live: bool = False) -> None:
+        self._live = live
+        self._named: dict[tuple[Kind, str], set[str]] = {}
+
+    def fresh(self, manifest: Document, kind: Kind) -> list[str]:
+        """For a manifest that has been read without an error."""
+        lines = []
+        for text in unused_fields(manifest, kind, live=self._live):
+            named = self._named.setdefault((kind, text), set())
+            if len(named) <= _NAMED and (name := describe(manifest)) not in named:
+                named.add(name)
+                lines.append(f"{name}{', and any more like it' * (len(named) > _NAMED)}: {text}")
+        return lines
 
 
 def gaps(cluster: Cluster) -> Iterator[str]:
@@ -49,62 +60,86 @@ def gaps(cluster: Cluster) -> Iterator[str]:
         yield f"pods run on nodes that the files do not have ({nodes}); add the nodes, or check the pods' nodeName"
 
 
-def _unused_fields(manifest: Document) -> Iterator[str]:
-    kind, meta = kind_of(manifest), _mapping(manifest.get("metadata"))
-    if kind == ("", "Pod"):
-        if not meta.get("uid"):  # the API server has checked the others, and a dump has thousands
-            yield from _fields(manifest, "a pod", "")
+def unused_fields(manifest: Document, kind: Kind, *, live: bool = False) -> Iterator[str]:
+    if (part := FIELDS.get(kind)) is None:
+        yield from _unread(manifest, kind)
+        return
+    for each in unmet_fields(manifest, part):
+        if not (each.rule.waits or (live and each.rule.plan_only)):  # a pod that waits says so itself
+            yield str(each)
+    meta, spec = _mapping(manifest.get("metadata")), _mapping(manifest.get("spec"))
+    if meta.get("uid"):  # the API server has checked it, but may be newer than the table
+        if isinstance(known := part.rules.get("spec"), Part) and not spec.keys() <= known.rules.keys():
+            for key in sorted(map(str, spec.keys() - known.rules.keys())):
+                yield f"spec.{key} is ignored; {_UNKNOWN}"
+        return
+    for path, key, home in unknown_fields(manifest, part):
+        yield f"{path}{key} is ignored; {_remedy(key, home)}"
+    if kind == _POD:
+        yield from _wishes(meta, "metadata.")
     elif kind in EXPANDERS:
-        yield from _fields(manifest, "a workload", "")
-        template = _mapping(_mapping(manifest.get("spec")).get("template"))
-        passed_on = _mapping(_mapping(template.get("metadata")).get("annotations"))
+        passed_on: set[str] = set()
+        for path, template in _templates(manifest, part, ""):
+            own = _mapping(template.get("metadata"))
+            passed_on.update(_mapping(own.get("annotations")))
+            yield from _wishes(own, f"{path}metadata.")
         for key in _mapping(meta.get("annotations")):
             if key in _WISHES and key not in passed_on:
                 yield f"the annotation {key} does not reach its pods; move it to the template's metadata.annotations"
     elif kind == NODE_TOPOLOGY:
-        if not meta.get("uid"):
-            yield from _lost_devices(convert(manifest["spec"], Spec))
-    elif kind == ("", "LimitRange"):
-        yield "its defaults are not applied; write them into the pods' resources"
+        yield from _lost_devices(convert(manifest["spec"], Spec))
+
+
+def _unread(manifest: Document, kind: Kind) -> Iterator[str]:
+    if kind in UNREAD_KINDS:
+        yield UNREAD_KINDS[kind]
     elif kind == ("", "Status"):
         yield f"is not an object, but the API server's answer {shown(manifest.get('message'))}; export the file again"
-    elif kind not in READERS and kind not in _LEFT_TO_THE_PLANNER and _has_containers(manifest.get("spec")):
+    elif kind not in _LEFT_TO_THE_PLANNER and _has_containers(manifest.get("spec")):
         version = shown(manifest.get("apiVersion"))
         yield f"the pods of this kind in {version} are not planned; write it as an apps/v1 Deployment to count them"
 
 
-def _fields(value: object, part: str, path: str) -> Iterator[str]:
-    fields = _mapping(value)
-    if part == "a pod's metadata":
-        yield from _wishes(fields, path)
-    for key, item in fields.items():
-        if key not in _PARTS[part]:
-            if remedy := _remedy(key, part):
-                yield f"{path}{key} is ignored; {remedy}"
-        elif (child := _PARTS[part][key]) and isinstance(item, list):
-            for index, each in enumerate(item):
-                yield from _fields(each, child, f"{path}{key}[{index}].")
-        elif child:
-            yield from _fields(item, child, f"{path}{key}.")
+def _templates(value: object, part: Part, path: str) -> Iterator[tuple[str, Document]]:
+    if isinstance(value, list):
+        for index, each in enumerate(value):
+            yield from _templates(each, part, f"{path[:-1]}[{index}].")
+    elif part is TEMPLATE:
+        yield path, _mapping(value)
+    else:
+        for key, item in _mapping(value).items():
+            if isinstance(child := part.rules.get(key), Part):
+                yield from _templates(item, child, f"{path}{key}.")
 
 
 @lru_cache(maxsize=1024)
-def _remedy(key: str, part: str) -> str:
-    if key in _HOMES:
-        return f"it is a field of {_HOMES[key]}, so check its indentation"
-    if part == "resources" and key in ("cpu", "memory"):
+def _remedy(key: str, part: Part) -> str:
+    if home := next(filter(None, (_home(key, each) for each in FIELDS.values())), ""):
+        return f"it is a field of {home}, so check its indentation"
+    if part.title == "resources" and key in ("cpu", "memory"):
         return "put it under requests or limits"
-    close = _closest(key, tuple(_PARTS[part]))
-    return close and f"did you mean {close}?"
+    close = _closest(key, tuple(part.rules))
+    return f"did you mean {close}?" if close else _UNKNOWN
+
+
+def _home(key: str, part: Part) -> str:
+    """The title of the first part in which this field changes a plan."""
+    if part.title and part.rules.get(key, Handling.HARMLESS) is not Handling.HARMLESS:
+        return part.title
+    return next(filter(None, (_home(key, each) for each in part.rules.values() if isinstance(each, Part))), "")
 
 
 def _wishes(meta: Document, path: str) -> Iterator[str]:
-    annotations = _mapping(meta.get("annotations"))
-    for key in _mapping(meta.get("labels")):
+    annotations, labels = _mapping(meta.get("annotations")), _mapping(meta.get("labels"))
+    for key in labels:
         if key in _WISHES and key not in annotations:
             yield f"{path}labels has {key}, which is read only as an annotation; move it to {path}annotations"
-    for key in annotations:
-        if not key.startswith(native.PREFIX) and (close := _closest(key, _WISHES)) and close not in annotations:
+    for key in map(str, annotations):
+        if key in _LABELS and key not in labels:
+            yield f"{path}annotations has {key}, which is read only as a label; move it to {path}labels"
+        elif key in POD_KEYS.rules or key in HARMLESS_KEYS or key.startswith(native.PREFIX):
+            continue
+        elif (close := _closest(key, _WISHES)) and close not in annotations:
             yield f"the annotation {shown(key)} is ignored; did you mean {close}?"
 
 

@@ -28,6 +28,7 @@ CUSTOM = (  # each kind's versions, in order of preference
     (resources.VOLCANO_GROUPS,),
     (resources.VOLCANO_QUEUES,),
     (resources.COSCHEDULING_GROUPS,),
+    (resources.KOORDINATOR_GROUPS,),
 )
 
 _EVERY_POD_SLOT = 1 << 20

@@ -11,6 +11,7 @@ from numafit.model.resources import Amounts
 class GroupApi(StrEnum):
     VOLCANO = "scheduling.volcano.sh/v1beta1"
     COSCHEDULING = "scheduling.x-k8s.io/v1alpha1"
+    KOORDINATOR = "scheduling.sigs.k8s.io/v1alpha1"  # Coscheduling's former group, which ACK uses too
 
 
 class PodGroup(Struct, frozen=True):
@@ -32,7 +33,7 @@ class PodGroup(Struct, frozen=True):
 
 class Queue(Struct, frozen=True):
     name: str
-    capability: tuple[tuple[str, int], ...] = ()  # unlike Amounts it keeps zeros, which forbid a resource
+    capability: tuple[tuple[str, int], ...] = ()  # unlike Amounts it keeps zeros, which forbid a device
     open: bool = True
 
 

@@ -8,14 +8,16 @@ from msgspec import Struct
 from numafit.cycle.explain.moves import deployment_of
 from numafit.cycle.explain.pods import closest
 from numafit.formats.annotations.dialects import volcano
-from numafit.formats.core.pod import DEFAULT_NAMESPACE, GROUP_LABEL
+from numafit.formats.core.pod import DEFAULT_NAMESPACE, group_of
 from numafit.formats.core.workloads import EXPANDERS
 from numafit.formats.kinds import kind_of
 from numafit.formats.parsing.schema import Document, Metadata, convert, texts
 from numafit.model.errors import InputError, shown
 
 _POD, _VOLCANO_JOB = ("", "Pod"), ("batch.volcano.sh", "Job")
+_LEADER_WORKER_SET = ("leaderworkerset.x-k8s.io", "LeaderWorkerSet")
 _KINDS = {
+    "lws": "leaderworkerset",
     "deploy": "deployment",
     "sts": "statefulset",
     "rs": "replicaset",
@@ -52,6 +54,8 @@ class Workload(Struct):
                 spec["template"] = spec["template"] | {"metadata": _marks(_metadata(spec["template"]), suffix)}
                 if not self.gang:
                     spec |= {"replicas": 1, "parallelism": 1, "completions": None, "suspend": False}
+            elif kind_of(manifest) == _LEADER_WORKER_SET:
+                spec["replicas"] = 1
             yield {"apiVersion": manifest.get("apiVersion"), "kind": manifest["kind"], "metadata": named, "spec": spec}
 
 
@@ -71,7 +75,7 @@ class Workloads:
         own = meta.namespace or DEFAULT_NAMESPACE, kind[1], meta.name
         controller = (kind == _POD and _controller(meta)) or own
         key = (own[0], "PodGroup", group) if group else controller
-        gang = bool(group) or kind == _VOLCANO_JOB
+        gang = bool(group) or kind in (_VOLCANO_JOB, _LEADER_WORKER_SET)
         workload = self._found.setdefault(key, Workload(*key, [], bool(meta.uid), gang))
         # A workload's own manifest stands for its pods, and a later one for an earlier.
         if kind in EXPANDERS:
@@ -110,7 +114,7 @@ def _metadata(manifest: Document) -> Metadata:
 
 
 def _group(meta: Metadata) -> str:
-    return texts(meta.annotations).get(volcano.GROUP) or texts(meta.labels).get(GROUP_LABEL, "")
+    return group_of(texts(meta.annotations), texts(meta.labels))
 
 
 def _marks(meta: Metadata, suffix: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from msgspec import structs
 from numafit.cycle.cache.cluster import Cluster, ModelObject
 from numafit.formats.core.pod import read_pod
 from numafit.formats.kinds import read_object
+from numafit.formats.unused_fields import FieldWarnings
 from numafit.kube import resources
 from numafit.kube.client import Client, Object
 from numafit.kube.inventory import BUILT_IN, CUSTOM, stand_in
@@ -35,6 +36,7 @@ class Feed:
         self._client, self._cluster, self._observer, self._on_liveness = client, cluster, observer, on_liveness
         self._objects: dict[str, ModelObject] = {}  # by UID: a deletion may come with no more than that
         self.unreadable: dict[str, str] = {}  # the complaint, by UID
+        self._fields = FieldWarnings(live=True)
         self.heartbeats = Heartbeats(self._judge_agent)
         self.watches = {resource: self._watch([resource], optional=False) for resource in BUILT_IN}
         self.watches |= {versions[0]: self._watch(versions, optional=True) for versions in CUSTOM}
@@ -69,6 +71,9 @@ class Feed:
         try:
             new = read_object(document, kind)
             self.unreadable.pop(uid, None)
+            if not (isinstance(new, Pod) and uid in self._objects):  # what a pod asks for hardly changes
+                for warning in self._fields.fresh(document, kind):
+                    log.warning("a field is not followed", extra={"warning": warning})
         except InputError as error:
             if self.unreadable.get(uid) != str(error):
                 log.warning("cannot read an object", extra={"error": str(error)})

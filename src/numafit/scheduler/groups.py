@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from numafit.kube.client import ApiError, Client, Object, timestamp
-from numafit.kube.resources import COSCHEDULING_GROUPS, VOLCANO_GROUPS, VOLCANO_JOBS, VOLCANO_QUEUES
+from numafit.kube.resources import COSCHEDULING_GROUPS, KOORDINATOR_GROUPS, VOLCANO_GROUPS, VOLCANO_JOBS, VOLCANO_QUEUES
 from numafit.model.batch import GroupApi, PodGroup, Queue
 from numafit.model.pod import Pod
 from numafit.scheduler.phases import Status, coscheduling_status, volcano_status
@@ -14,6 +14,7 @@ from numafit.scheduler.write_queue import WriteQueue
 
 VOLCANO = "volcano"
 _DEFAULT_QUEUES = {"root": False, "default": True}  # whether each is reclaimable
+_RESOURCES = {each.api_version: each for each in (VOLCANO_GROUPS, COSCHEDULING_GROUPS, KOORDINATOR_GROUPS)}
 
 
 class _Group(NamedTuple):
@@ -123,8 +124,7 @@ class Groups:
         return job.get("spec", {}).get("schedulerName") in self._names
 
     async def _write(self, group: _Group, status: Status) -> None:
-        resource = VOLCANO_GROUPS if group.spec.api is GroupApi.VOLCANO else COSCHEDULING_GROUPS
-        path = resource.path(group.spec.name, group.spec.namespace)
+        path = _RESOURCES[group.spec.api].path(group.spec.name, group.spec.namespace)
         patch = {"metadata": {"resourceVersion": group.version}, "status": status}
         try:
             await self._client.patch(f"{path}/status", patch)

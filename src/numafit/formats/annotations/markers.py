@@ -1,9 +1,10 @@
-"""What a snapshot writes down for the planner, because the live scheduler knows it by other means."""
+"""What is written down for the planner, because a live cluster knows it by other means."""
 
 from numafit.formats.parsing.schema import Document, Metadata, convert, text_of
 
 AGENT_DOWN = "numafit.io/agent-down"  # on a NodeTopology whose agent's Lease has run out
 NOTE = "snapshot.numafit.io/note"  # for people: how an object differs from the cluster's own
+NOT_CREATED = "plan.numafit.io/not-created"  # on a pod that a plan makes, though a cluster would not: the cause
 
 
 def is_agent_down(document: Document) -> bool:

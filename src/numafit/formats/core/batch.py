@@ -9,9 +9,10 @@ from numafit.formats.core.selectors import read_selector
 from numafit.formats.parsing.schema import Document, Metadata, convert, resource_list
 from numafit.model.batch import DisruptionBudget, GroupApi, PodGroup, PriorityClass, Queue
 from numafit.model.errors import InputError, shown
-from numafit.model.resources import Quantity, amounts
+from numafit.model.resources import CPU, MEMORY, Quantity, amounts
 
 _Count = Annotated[int, Meta(ge=0, le=(1 << 31) - 1)]
+_APIS = {api.partition("/")[0]: api for api in GroupApi}
 
 
 class _GroupSpec(Struct, rename="camel"):
@@ -37,7 +38,7 @@ def read_pod_group(document: Document) -> PodGroup:
     return PodGroup(
         namespace=meta.namespace or DEFAULT_NAMESPACE,
         name=meta.name,
-        api=GroupApi.VOLCANO if "volcano.sh" in found.api_version else GroupApi.COSCHEDULING,
+        api=_APIS[found.api_version.partition("/")[0]],
         min_member=spec.min_member,
         min_task_member=amounts(spec.min_task_member),
         min_resources=amounts(resource_list(spec.min_resources, "spec.minResources")),
@@ -64,7 +65,9 @@ class _Queue(Struct):
 
 def read_queue(document: Document) -> Queue:
     found = convert(document, _Queue)
-    capability = tuple(sorted(resource_list(found.spec.capability, "spec.capability").items()))
+    limits = resource_list(found.spec.capability, "spec.capability")
+    # Volcano cannot tell a CPU or memory limit of 0 from none.
+    capability = tuple(sorted((name, most) for name, most in limits.items() if most or name not in (CPU, MEMORY)))
     return Queue(found.metadata.name, capability, open=found.status.state not in ("Closed", "Closing"))
 
 

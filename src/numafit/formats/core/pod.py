@@ -1,15 +1,20 @@
 """The Pod object."""
 
 import sys
+from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from functools import lru_cache
 
 from msgspec import Struct, field, structs
 
 from numafit.formats.annotations import placement as placement_format
-from numafit.formats.annotations.dialects import read_alignment, read_foreign_placement, volcano
+from numafit.formats.annotations.dialects import koordinator, read_alignment, read_foreign_placement, volcano
+from numafit.formats.annotations.markers import NOT_CREATED
 from numafit.formats.core.constraints import read_constraints
-from numafit.formats.core.request import ContainerStatus, ResourceSpec, read_request, shared
+from numafit.formats.core.request import ResourceSpec, ResourceStatus, read_request, shared
+from numafit.formats.fields.check import UnmetField, unmet_fields
+from numafit.formats.fields.keys import COSCHEDULING_GROUP, MIRROR, RESOURCES
+from numafit.formats.fields.pods import POD
 from numafit.formats.parsing.schema import Document, Metadata, convert, epoch_seconds, texts
 from numafit.model.errors import InputError
 from numafit.model.placement import Placement
@@ -18,10 +23,6 @@ from numafit.model.refusal import Reason, Refusal
 from numafit.model.request import Request
 
 DEFAULT_NAMESPACE = "default"
-GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
-_KOORDINATOR_GANG = "gang.scheduling.koordinator.sh/name"
-_DEVICE_PAIRING = "scheduling.koordinator.sh/device-joint-allocate"
-_MIRROR = "kubernetes.io/config.mirror"
 
 
 class _Gate(Struct):
@@ -35,8 +36,6 @@ class _PodSpec(ResourceSpec, rename="camel"):
     priority_class_name: str = ""
     preemption_policy: str = ""
     scheduling_gates: list[_Gate] = []
-    resource_claims: list[Any] = []
-    scheduling_group: Any = None
 
 
 class _Condition(Struct):
@@ -46,13 +45,12 @@ class _Condition(Struct):
     message: str = ""
 
 
-class _PodStatus(Struct, rename="camel"):
+class _PodStatus(ResourceStatus, rename="camel"):
     phase: Phase = Phase.PENDING
     nominated_node_name: str = ""
     start_time: datetime | None = None
     conditions: list[_Condition] = []
-    container_statuses: list[ContainerStatus] = []
-    init_container_statuses: list[ContainerStatus] = []
+    resize: str = ""  # before Kubernetes 1.33, which made it a condition
 
 
 class _Pod(Struct):
@@ -72,38 +70,37 @@ def read_pod(document: Document) -> Pod:
     labels, annotations = texts(meta.labels), texts(meta.annotations)
     conditions = {condition.type: condition for condition in status.conditions}
     resize, scheduled = conditions.get("PodResizePending"), conditions.get("PodScheduled")
-    request = read_request(
-        spec,
-        status.container_statuses + status.init_container_statuses,
-        resize_infeasible=resize is not None and resize.reason == "Infeasible",
-    )
-    problem, dialect = _unschedulable(spec, annotations), Dialect.NONE
+    request = read_request(spec, status, (resize.reason if resize else status.resize) == "Infeasible")
+    unmet = unmet_fields(document, POD)
+    problem, dialect = _unschedulable(spec, annotations, unmet), Dialect.NONE
     try:
         alignment, dialect = read_alignment(annotations, labels, request.qos)
         request = structs.replace(request, alignment=alignment)
     except InputError as error:
         problem = Refusal(Reason.INVALID, "{detail}", detail=str(error))
+    request = shared(request)
+    unmet += _unmet_resources(request)
     owner = next((f"{ref.kind}/{ref.name}" for ref in meta.owner_references if ref.controller), "")
     return Pod(
         uid=uid,
         namespace=namespace,
         name=name,
-        request=shared(request),
+        request=request,
         labels=labels,
         constraints=read_constraints(document["spec"], namespace, name, labels),
         dialect=dialect,
         problem=problem,
-        notes=_notes(annotations),
+        notes=tuple(dict.fromkeys(str(each) for each in unmet if not each.rule.waits)) if unmet else (),
         scheduler=sys.intern(spec.scheduler_name),
         priority=spec.priority,
         priority_class=spec.priority_class_name,
-        may_preempt=spec.preemption_policy != "Never",
-        preemptable=annotations.get(volcano.PREEMPTABLE, "").lower() != "false",
+        may_preempt="Never" not in (spec.preemption_policy, labels.get(koordinator.PREEMPTION_POLICY)),
+        preemptable=volcano.is_preemptable(annotations, labels) and koordinator.is_preemptible(labels),
         created=meta.created,
-        group=annotations.get(volcano.GROUP) or labels.get(GROUP_LABEL, ""),
+        group=group_of(annotations, labels),
         task=annotations.get(volcano.TASK) or labels.get(volcano.TASK, ""),
         queue=annotations.get(volcano.QUEUE, ""),
-        owner=sys.intern(owner or ("Node/" if _MIRROR in annotations else "")),
+        owner=sys.intern(owner or ("Node/" if MIRROR in annotations else "")),
         resource_version=str(meta.resource_version),
         node=sys.intern(spec.node_name),
         nominated_node=status.nominated_node_name,
@@ -116,24 +113,25 @@ def read_pod(document: Document) -> Pod:
     )
 
 
-def _unschedulable(spec: _PodSpec, annotations: dict[str, str]) -> Refusal | None:
+def group_of(annotations: Mapping[str, str], labels: Mapping[str, str]) -> str:
+    return annotations.get(volcano.GROUP) or labels.get(COSCHEDULING_GROUP) or labels.get(koordinator.GROUP_LABEL, "")
+
+
+def _unschedulable(spec: _PodSpec, annotations: dict[str, str], unmet: list[UnmetField]) -> Refusal | None:
     if spec.scheduling_gates:
         gates = ", ".join(gate.name for gate in spec.scheduling_gates)
         return Refusal(Reason.GATED, "waiting for scheduling gates: {detail}", detail=gates)
-    for used, what, remedy in (
-        (spec.resource_claims, "resource claims (DRA)", "ask for devices through a device plugin"),
-        (spec.scheduling_group, "spec.schedulingGroup", "use a PodGroup"),
-        (_KOORDINATOR_GANG in annotations, "Koordinator's gang annotations", "use a PodGroup"),
-    ):
-        if used:
-            return Refusal(Reason.UNSUPPORTED, f"numafit does not support {what}; {remedy}, or another scheduler")
+    if NOT_CREATED in annotations:
+        return Refusal(Reason.INVALID, "{detail}", detail=annotations[NOT_CREATED])
+    for each in unmet:
+        if each.rule.waits:
+            return Refusal(Reason.UNSUPPORTED, "{detail}", detail=str(each))
     return None
 
 
-def _notes(annotations: dict[str, str]) -> tuple[str, ...]:
-    if _DEVICE_PAIRING in annotations:
-        return ("the kubelet picks the devices, so their pairing on one PCIe switch is not guaranteed",)
-    return ()
+@lru_cache(maxsize=4096)
+def _unmet_resources(request: Request) -> list[UnmetField]:
+    return unmet_fields(dict(request.total), RESOURCES)
 
 
 def _placement(annotations: dict[str, str], uid: str, node: str, request: Request) -> Placement | None:

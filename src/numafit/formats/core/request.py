@@ -40,35 +40,49 @@ class ResourceSpec(Struct, rename="camel"):
     overhead: dict[str, Quantity] = {}
 
 
-def read_request(
-    spec: ResourceSpec, statuses: Iterable[ContainerStatus] = (), resize_infeasible: bool = False
-) -> Request:
-    """The request with no alignment. A container that is being resized counts at the larger of its two sizes."""
-    actual = {status.name: status for status in statuses if status.resources}
+class ResourceStatus(Struct, rename="camel"):
+    container_statuses: list[ContainerStatus] = []
+    init_container_statuses: list[ContainerStatus] = []
+    allocated_resources: dict[str, Quantity] = {}
+    resources: Resources | None = None
+
+
+def read_request(spec: ResourceSpec, status: ResourceStatus, resize_infeasible: bool = False) -> Request:
+    """The request with no alignment. What is being resized counts at the larger of its two sizes."""
+    actual = {each.name: each for each in status.container_statuses + status.init_container_statuses if each.resources}
     containers, charged = [], []
     asks_nothing = True
     for key, listed in (("initContainers", spec.init_containers), ("containers", spec.containers)):
         for index, entry in enumerate(listed):
             requests, limits = _defaulted(entry.resources, f"spec.{key}[{index}].resources")
             role = Role.APP if key == "containers" else Role.SIDECAR if entry.restart_policy == "Always" else Role.INIT
-            containers.append(_container(entry.name, role, requests, limits))
             asks_nothing = asks_nothing and not _names_compute(requests, limits)
+            charge = requests
             if role is not Role.INIT and entry.name in actual:
-                requests = _while_resizing({} if resize_infeasible else requests, actual[entry.name])
-            charged.append((role, requests))
+                charge = _while_resizing({} if resize_infeasible else requests, actual[entry.name])
+                if resize_infeasible:
+                    requests, limits = _before_resize(requests, limits, charge)
+            containers.append(_container(entry.name, role, requests, limits))
+            charged.append((role, charge))
     if len({container.name for container in containers}) < len(containers):
         raise InputError("spec.containers: two containers have the same name; rename one")
 
     total = _pod_total(charged)
     qos = _qos(asks_nothing, all(container.guaranteed for container in containers))
+    overhead = resource_list(spec.overhead, "spec.overhead")
     pod_level: _Totals = {}
     if spec.resources and (spec.resources.requests or spec.resources.limits):
         pod_level, limits = _defaulted(spec.resources, "spec.resources")
         # A missing pod-level request defaults to the containers' total, and only then to the limit.
         pod_level |= {name: total[name] for name in (CPU, MEMORY) if name in total.keys() - spec.resources.requests}
-        total |= pod_level
         qos = _qos(not _names_compute(pod_level, limits), _guaranteed(pod_level, limits))
-    overhead = resource_list(spec.overhead, "spec.overhead")
+        if held := _while_resizing({}, status):
+            # The pod's status includes the overhead, and resources that only containers can ask for.
+            held = {name: amount - overhead.get(name, 0) for name, amount in held.items() if name in pod_level}
+            pod_level |= {
+                name: max(amount, 0 if resize_infeasible else pod_level[name]) for name, amount in held.items()
+            }
+        total |= pod_level
     _add(total, overhead)
     return Request(tuple(containers), qos, amounts(total), Alignment(), amounts(pod_level), amounts(overhead))
 
@@ -117,7 +131,13 @@ def _qos(asks_nothing: bool, guaranteed: bool) -> Qos:
     return Qos.BEST_EFFORT if asks_nothing else Qos.GUARANTEED if guaranteed else Qos.BURSTABLE
 
 
-def _while_resizing(requests: _Totals, status: ContainerStatus) -> _Totals:
+def _before_resize(requests: _Totals, limits: _Totals, held: _Totals) -> tuple[_Totals, _Totals]:
+    """The size that a container keeps when its resize is refused. A resize never changes the QoS class."""
+    kept = {name: held[name] for name in (CPU, MEMORY) if name in held}
+    return requests | kept, limits | {name: kept[name] for name in kept if limits.get(name, -1) == requests.get(name)}
+
+
+def _while_resizing(requests: _Totals, status: ContainerStatus | ResourceStatus) -> _Totals:
     largest = requests.copy()
     _raise_to(largest, resource_list(status.allocated_resources, "status: allocatedResources"))
     _raise_to(largest, resource_list(status.resources.requests if status.resources else {}, "status: requests"))

@@ -105,7 +105,7 @@ def text_of(value: object) -> str:
 
 
 def texts(values: Mapping[Any, Any]) -> dict[str, str]:
-    return {text_of(key): text_of(value) for key, value in values.items()}
+    return {text_of(key): text_of(value) for key, value in values.items()} if values else {}
 
 
 def suggestion(word: str, valid: Iterable[str]) -> str:

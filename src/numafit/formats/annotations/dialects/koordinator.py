@@ -17,6 +17,10 @@ QOS_LABEL = "koordinator.sh/qosClass"
 RESOURCE_SPEC = "scheduling.koordinator.sh/resource-spec"
 TOPOLOGY_SPEC = "scheduling.koordinator.sh/numa-topology-spec"
 RESULT = "scheduling.koordinator.sh/resource-status"
+GROUP_LABEL = "pod-group.scheduling.sigs.k8s.io"
+NOT_PREEMPTIBLE = "scheduling.koordinator.sh/disable-preemptible"
+QUOTA_PREEMPTIBLE = "quota.scheduling.koordinator.sh/preemptible"
+PREEMPTION_POLICY = "scheduling.koordinator.sh/preemption-policy"
 
 _PINNED = {"LSE": True, "LSR": True, "LS": False, "BE": False, "SYSTEM": False}
 _POLICIES = {
@@ -56,6 +60,10 @@ def read(annotations: Mapping[str, str], labels: Mapping[str, str], wishes: Wish
     if smt and wishes.smt is None:
         wishes.smt, wishes.smt_required = smt, bool(spec.required)
     return bool(pinned) or TOPOLOGY_SPEC in annotations or RESOURCE_SPEC in annotations
+
+
+def is_preemptible(labels: Mapping[str, str]) -> bool:
+    return labels.get(NOT_PREEMPTIBLE) != "true" and labels.get(QUOTA_PREEMPTIBLE) != "false"
 
 
 def read_topology_spec(annotations: Mapping[str, str], key: str) -> Policy | None:

@@ -11,6 +11,17 @@ MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 QUEUE = "scheduling.volcano.sh/queue-name"
 PREEMPTABLE = "volcano.sh/preemptable"
 
+_TRUE = frozenset(("1", "t", "T", "true", "True", "TRUE"))
+
+
+def is_true(value: str) -> bool:
+    """As Go's ParseBool, with which Volcano takes an invalid value for false."""
+    return value in _TRUE
+
+
+def is_preemptable(annotations: Mapping[str, str], labels: Mapping[str, str]) -> bool:
+    return annotations.get(PREEMPTABLE, labels.get(PREEMPTABLE, "true")) in _TRUE
+
 
 def read(annotations: Mapping[str, str], _labels: Mapping[str, str], wishes: Wishes) -> bool:
     wishes.policy = wishes.policy or choose(POLICY, annotations.get(POLICY), POLICIES)

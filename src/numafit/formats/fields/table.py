@@ -1,0 +1,128 @@
+"""Every kind that numafit reads, field by field. Warnings, snapshots and docs/fields.md all follow from it."""
+
+from numafit.formats.fields import keys, pods, storage
+from numafit.formats.fields.rules import Handling, Part, Unmet, keyed, whole_object
+from numafit.formats.reports.nrt import koordinator
+
+_NODE = whole_object(
+    keys=keys.NODE_KEYS,
+    spec=Part(
+        read="unschedulable",
+        harmless="configSource externalID podCIDR podCIDRs providerID",
+        taints=Part(read="key value effect", harmless="timeAdded"),
+        podPreemptionPolicy=Unmet("numafit never preempts for a resize"),
+    ),
+    status=Part(
+        read="capacity allocatable declaredFeatures images",
+        # The node controller turns conditions into taints.
+        harmless="addresses conditions config daemonEndpoints features phase runtimeHandlers "
+        "volumesAttached volumesInUse",
+        nodeInfo=Part(
+            read="bootID kubeletVersion",
+            harmless="architecture containerRuntimeVersion kernelVersion kubeProxyVersion machineID operatingSystem "
+            "osImage swap systemUUID",
+        ),
+    ),
+)
+_BUDGET = whole_object(
+    # The policy steers the Eviction API. kube-scheduler's preemption does not use it either.
+    spec=Part(read="selector minAvailable maxUnavailable", harmless="unhealthyPodEvictionPolicy"),
+    status=Part(
+        read="disruptionsAllowed observedGeneration expectedPods",
+        harmless="conditions currentHealthy desiredHealthy disruptedPods",
+    ),
+)
+_NRT = whole_object(
+    keys=keyed(
+        dict.fromkeys((koordinator.CPU_TOPOLOGY, koordinator.CPU_MANAGER, koordinator.POD_CPUS), Handling.READ),
+        {"topology.node.k8s.io/fingerprint": Handling.READ},
+    ),
+    read="attributes topologyPolicies",
+    zones=Part(read="name type costs resources", harmless="attributes parent"),
+)
+_VOLCANO_GROUP = whole_object(
+    keys=keys.GROUP_KEYS,
+    harmless="status",  # which numafit writes
+    spec=Part(
+        read="minMember minTaskMember minResources queue priorityClassName",
+        networkTopology=pods.NETWORK_TOPOLOGY,
+        subGroupPolicy=pods.SUBGROUPS,
+    ),
+)
+_COSCHEDULING_GROUP = whole_object(
+    keys=keys.GROUP_KEYS,
+    harmless="status",
+    spec=Part(read="minMember minResources", harmless="scheduleTimeoutSeconds"),  # no member waits holding room
+)
+_NO_SHARE = Unmet("no room is kept or taken back for a queue; limit the others with a capability")
+_QUEUE = whole_object(
+    keys=keys.QUEUE_KEYS,
+    spec=Part(
+        read="capability",
+        harmless="extendClusters type",
+        parent=Unmet("only the queue's own capability limits it", lambda value, _: value and value != "root"),
+        weight=Unmet(
+            "queues get no share by weight; limit each with a capability", lambda value, _: value not in (None, 1)
+        ),
+        deserved=_NO_SHARE,
+        guarantee=Part(resource=_NO_SHARE),
+        priority=Unmet("pods go by their own priority; use a PriorityClass"),
+        reclaimable=Unmet(
+            'a pod of higher priority may preempt from any queue; set volcano.sh/preemptable: "false" on the pods',
+            lambda value, queue: value is False and queue["metadata"].get("name") != "root",
+        ),
+        affinity=Unmet("its pods may run in any node group; give them node affinity"),
+        dequeueStrategy=Unmet("a later job may pass one that does not fit", lambda value, _: value == "fifo"),
+    ),
+    status=Part(read="state", harmless="allocated completed inqueue pending reservation running unknown"),
+)
+_STORAGE = "storage.k8s.io"
+
+FIELDS: dict[tuple[str, str], Part] = {
+    ("", "Pod"): pods.POD,
+    ("", "Node"): _NODE,
+    ("", "Namespace"): whole_object(keys=keys.NAMESPACE_KEYS, harmless="spec status"),
+    ("numafit.io", "NodeTopology"): whole_object(read="spec status"),  # its reader refuses any other field
+    ("topology.node.k8s.io", "NodeResourceTopology"): _NRT,
+    ("nodeinfo.volcano.sh", "Numatopology"): whole_object(
+        spec=Part(read="cpuDetail policies resReserved numares podAllocations")
+    ),
+    ("scheduling.volcano.sh", "PodGroup"): _VOLCANO_GROUP,
+    ("scheduling.x-k8s.io", "PodGroup"): _COSCHEDULING_GROUP,
+    ("scheduling.sigs.k8s.io", "PodGroup"): _COSCHEDULING_GROUP,
+    ("scheduling.volcano.sh", "Queue"): _QUEUE,
+    ("scheduling.k8s.io", "PriorityClass"): whole_object(
+        read="value globalDefault preemptionPolicy", harmless="description"
+    ),
+    ("policy", "PodDisruptionBudget"): _BUDGET,
+    ("node.k8s.io", "RuntimeClass"): whole_object(read="overhead scheduling", harmless="handler"),
+    ("", "PersistentVolume"): storage.PERSISTENT_VOLUME,
+    ("", "PersistentVolumeClaim"): storage.CLAIM,
+    (_STORAGE, "StorageClass"): storage.STORAGE_CLASS,
+    (_STORAGE, "CSINode"): storage.CSI_NODE,
+    (_STORAGE, "CSIDriver"): storage.CSI_DRIVER,
+    (_STORAGE, "CSIStorageCapacity"): storage.STORAGE_CAPACITY,
+    (_STORAGE, "VolumeAttachment"): storage.VOLUME_ATTACHMENT,
+    ("apps", "Deployment"): pods.DEPLOYMENT,
+    ("apps", "ReplicaSet"): pods.REPLICA_SET,
+    ("", "ReplicationController"): pods.REPLICA_SET,
+    ("apps", "StatefulSet"): pods.STATEFUL_SET,
+    ("batch", "Job"): pods.JOB,
+    ("batch.volcano.sh", "Job"): pods.VOLCANO_JOB,
+    ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): pods.LEADER_WORKER_SET,
+}
+"""By API group and kind."""
+
+_NO_QUOTA = "it limits no pod; use a Queue's capability"
+UNREAD_KINDS: dict[tuple[str, str], str] = {
+    ("", "LimitRange"): "its defaults are not applied; write them into the pods' resources",
+    ("", "ResourceQuota"): "a plan places pods that the API server would refuse for it",
+    ("scheduling.x-k8s.io", "ElasticQuota"): _NO_QUOTA,
+    ("scheduling.sigs.k8s.io", "ElasticQuota"): _NO_QUOTA,
+    ("scheduling.sigs.k8s.io", "ElasticQuotaTree"): _NO_QUOTA,
+    ("scheduling.koordinator.sh", "Reservation"): "no room is kept for it",
+    ("config.koordinator.sh", "ClusterColocationProfile"): "a plan does not apply it; write its changes into the pods",
+    ("scheduling.alibabacloud.com", "ResourcePolicy"): "nodes are not taken in its order; use preferred node affinity",
+    ("topology.volcano.sh", "HyperNode"): "the network is not weighed; keep gangs together with pod affinity",
+}
+"""Other kinds that steer their owner's scheduling, and what comes of passing over them."""
