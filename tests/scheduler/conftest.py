@@ -17,6 +17,7 @@ def plane():
         it.install_crds()
         it.install_crds(
             schemaless_crd(VOLCANO, "PodGroup", "podgroups", namespaced=True),
+            schemaless_crd("scheduling.sigs.k8s.io/v1alpha1", "PodGroup", "podgroups", namespaced=True),
             schemaless_crd(VOLCANO, "Queue", "queues", status_subresource=True),
             schemaless_crd("batch.volcano.sh/v1alpha1", "Job", "jobs", namespaced=True),
             schemaless_crd(

@@ -82,6 +82,7 @@ def test_beside_volcanos_scheduler_it_enqueues_only_the_groups_of_its_own_jobs(l
 GANGS = {
     "volcano": (VOLCANO, {"annotations": {"scheduling.k8s.io/group-name": "g", "numafit.io/policy": "restricted"}}),
     "coscheduling": (COSCHEDULING, {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}),
+    "koordinator": ("scheduling.sigs.k8s.io/v1alpha1", {"labels": {"pod-group.scheduling.sigs.k8s.io": "g"}}),
 }
 
 
