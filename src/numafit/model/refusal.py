@@ -45,6 +45,7 @@ class Reason(StrEnum):
     ISOLATED_CPUS = "isolated-cpus"
     DEVICE_CELL_UNKNOWN = "device-cell-unknown"
     KUBELET_CANNOT_BIND = "kubelet-cannot-bind"
+    KUBELET_HANG = "kubelet-hang"
     # The kubelet would reject the pod. The values are its own status reasons.
     KUBELET_TOPOLOGY = "TopologyAffinityError"
     KUBELET_SMT = "SMTAlignmentError"
