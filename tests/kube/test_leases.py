@@ -13,7 +13,7 @@ async def client(plane):
 
 
 async def test_a_released_lease_passes_on_with_no_need_to_fence(plane, client):
-    first, second = (Election(client, "default", "released", name) for name in "ab")
+    first, second = (Election(client, "default", ["released"], name) for name in "ab")
     assert await first.acquire() is False
     await first.release()
     assert await second.acquire() is False
@@ -24,7 +24,7 @@ async def test_a_released_lease_passes_on_with_no_need_to_fence(plane, client):
 
 async def test_a_leader_that_is_cut_off_stands_down_before_the_next_one_starts(client, proxy):
     async with connect(proxy.kubeconfig()) as cut_off:
-        first, second = Election(cut_off, "default", "cut", "a", 3), Election(client, "default", "cut", "b", 3)
+        first, second = Election(cut_off, "default", ["cut"], "a", 3), Election(client, "default", ["cut"], "b", 3)
         await first.acquire()
         holding = asyncio.create_task(first.hold())
         proxy.inject("hold", times=1000)

@@ -55,6 +55,10 @@ def gaps(cluster: Cluster) -> Iterator[str]:
     entries = cluster.ledger.entries.values()
     for setting in sorted({each for entry in entries if entry.report for each in entry.report.kubelet.unknown}):
         yield f"the kubelet setting {shown(setting)} is unknown, so strict pods avoid its nodes; check its spelling"
+    kubelets = {entry.state.machine.settings for entry in entries if entry.state}
+    yield from sorted({f"{each.too_new}; upgrade numafit" for each in kubelets if each.too_new})
+    if any(each.has_cpu_options and not each.static_cpus for each in kubelets):
+        yield "a kubelet with cpuManagerPolicyOptions does not start unless cpuManagerPolicy is static; set that too"
     if names := [entry.name for entry in entries if entry.pods and not entry.node]:
         nodes = shown(names[0]) + f" and {len(names) - 1} more" * (len(names) > 1)
         yield f"pods run on nodes that the files do not have ({nodes}); add the nodes, or check the pods' nodeName"

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import logging
 import time
+from collections.abc import Collection
 from typing import Any
 
 from numafit.kube.client import ApiError, Client, Object, timestamp
@@ -14,8 +15,14 @@ log = logging.getLogger(__name__)
 
 AGENT_LABEL = "numafit.io/agent"
 AGENT_SELECTOR = f"{AGENT_LABEL}=true"
+SCHEDULER_LABEL = "numafit.io/scheduler"
+SCHEDULER_NAMES = "numafit.io/scheduler-names"  # an annotation, with commas between them
 HEARTBEAT_SECONDS = 40
 _LONGEST_NAME = 253
+
+
+def election_name(scheduler_names: Collection[str]) -> str:
+    return min(scheduler_names)  # whatever the order of the flags
 
 
 def heartbeat_name(node: str) -> str:
@@ -37,11 +44,14 @@ async def renew_heartbeat(client: Client, namespace: str, node: str, node_uid: s
 class Election:
     """client-go's protocol. A leader stands down after two thirds of `duration` without a renewal."""
 
-    def __init__(self, client: Client, namespace: str, name: str, identity: str, duration: int = 15) -> None:
-        self._client, self._namespace, self._name = client, namespace, name
+    def __init__(
+        self, client: Client, namespace: str, names: Collection[str], identity: str, duration: int = 15
+    ) -> None:
+        self._client, self._namespace, self._name = client, namespace, election_name(names)
+        self._marks = {"labels": {SCHEDULER_LABEL: "true"}, "annotations": {SCHEDULER_NAMES: ",".join(names)}}
         self._identity, self._duration = identity, duration
         self._retry = duration * 2 / 15
-        self._lease: Object = {"metadata": {"name": name}, "spec": {}}
+        self._lease: Object = {"metadata": {"name": self._name}, "spec": {}}
         self._changed_at = 0.0
         self._held_until = 0.0
         self._unseated = False
@@ -118,7 +128,9 @@ class Election:
         self._lease = lease
 
     async def _write(self, **changes: Any) -> None:
-        lease = self._lease | {"spec": self._lease["spec"] | changes}
+        meta = self._lease["metadata"]
+        meta = meta | {key: meta.get(key, {}) | marks for key, marks in self._marks.items()}
+        lease = self._lease | {"metadata": meta, "spec": self._lease["spec"] | changes}
         if "resourceVersion" in lease["metadata"]:
             self._lease = await self._client.replace(LEASES.path(self._name, self._namespace), lease)
         else:

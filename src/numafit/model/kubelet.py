@@ -45,6 +45,12 @@ class KubeletSettings(Struct, frozen=True, cache_hash=True):
     unknown: tuple[str, ...] = ()  # settings that numafit cannot model, as "key=value"; strict pods avoid the node
 
     @property
+    def has_cpu_options(self) -> bool:
+        """Other than a strict reservation, which on a pin node is the agent's."""
+        spreads = self.distribute_cpus_across_numa or self.distribute_cpus_across_cores
+        return spreads or self.full_pcpus_only or self.align_by_socket or self.prefer_align_cpus_by_uncorecache
+
+    @property
     def too_new(self) -> str:
         """Says so if the kubelet is newer than the model, and is empty otherwise."""
         if self.release <= NEWEST_RELEASE:

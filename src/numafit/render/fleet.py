@@ -131,6 +131,8 @@ def _notes(entry: NodeInfo) -> Iterator[str]:
         yield "cordoned"
     if state and state.no_binding:
         yield str(state.no_binding)
+    if state and state.machine.settings.too_new:
+        yield state.machine.settings.too_new
     if report:
         if report.counts_only:
             yield "its report has counts, but no CPU ids"

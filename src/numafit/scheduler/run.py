@@ -39,9 +39,9 @@ async def run(settings: Settings) -> None:
     async with connect(settings.kubeconfig, settings.context) as client:
         identity = f"{socket.gethostname()}_{uuid4().hex[:8]}"
         namespace = settings.namespace or _own_namespace(client)
-        lease = min(settings.names)  # whatever the order of the flags
-        election = Election(client, namespace, lease, identity, settings.lease_duration) if settings.elect else None
-        scheduler = Scheduler(client, config, settings.names, identity, lambda: election is None or election.held)
+        names = settings.names
+        election = Election(client, namespace, names, identity, settings.lease_duration) if settings.elect else None
+        scheduler = Scheduler(client, config, names, identity, lambda: election is None or election.held)
 
         def unready() -> str:
             unlisted = scheduler.feed.unlisted()

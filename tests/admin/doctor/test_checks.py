@@ -33,7 +33,7 @@ def evidence(*manifests, down=(), **changes):
         pods=tuple(cluster.pods.values()),
         own_pods=REPLICAS,
         has_crd=True,
-        leases=(Leadership("ns", "s-1"),),
+        leases=(Leadership("ns", "numafit", "s-1"),),
         admission_policies=frozenset(("numafit-placement", "numafit-own-node")),
         has_webhook=False,
         unread=(),
@@ -65,6 +65,14 @@ NODES = {
     "a conflict": ([reported(status=CONFLICT), pod("p", nodeName="node")], {}, "pin", ["problem conflict"]),
     "the conflict of a pod that has gone": ([reported(status=CONFLICT)], {}, "pin", []),
     "devices in two cells": ([reported(devices=[0, 1])], {}, "pin", ["warning devices"]),
+    "devices that the agent follows": (
+        [reported(devices=[0, 1], agent={"followsDevices": True})],
+        {},
+        "pin",
+        ["note devices"],
+    ),
+    "a kubelet of the model's release": ([reported(status={"kubeletVersion": "v1.37.9"})], {}, "pin", []),
+    "a newer kubelet": ([reported(status={"kubeletVersion": "v1.38.0"})], {}, "pin", ["warning kubelet-version"]),
     "devices in one cell": ([reported(devices=[1, 1])], {}, "pin", []),
     "devices that the kubelet aligns": ([reported(devices=[0, 1], topologyManagerPolicy="restricted")], {}, "pin", []),
     "devices with no cell": ([reported(devices=[[]])], {}, "pin", ["note device-affinity"]),
@@ -99,10 +107,18 @@ CLUSTERS = {
     "healthy": (ONE, {}, []),
     "no scheduler": (ONE, {"leases": (), "own_pods": ()}, ["problem scheduler"]),
     "a scheduler that cannot make its Lease": (ONE, {"leases": ()}, ["problem scheduler"]),
-    "a stopped scheduler": (ONE, {"leases": (Leadership("ns", ""),), "own_pods": ()}, ["problem scheduler"]),
-    "a takeover": (ONE, {"leases": (Leadership("ns", ""),)}, ["warning scheduler"]),
-    "two leaders": (ONE, {"leases": (Leadership("a", "x"), Leadership("b", "y"))}, ["problem scheduler"]),
-    "an old installation's Lease": (ONE, {"leases": (Leadership("a", ""), Leadership("b", "y"))}, []),
+    "a stopped scheduler": (ONE, {"leases": (Leadership("ns", "numafit", ""),), "own_pods": ()}, ["problem scheduler"]),
+    "a takeover": (ONE, {"leases": (Leadership("ns", "numafit", ""),)}, ["warning scheduler"]),
+    "two leaders": (
+        ONE,
+        {"leases": (Leadership("a", "numafit", "x"), Leadership("b", "numafit", "y"))},
+        ["problem scheduler"],
+    ),
+    "an old installation's Lease": (
+        ONE,
+        {"leases": (Leadership("a", "numafit", ""), Leadership("b", "numafit", "y"))},
+        [],
+    ),
     "one replica": (ONE, {"own_pods": REPLICAS[:1]}, ["note standby"]),
     "a standby that is not ready": (
         ONE,
@@ -141,3 +157,9 @@ def test_a_finding_that_nodes_share_stands_once(capsys):
     assert text.count("turn NRI on") == 1
     assert "n0, n1, n2, n3 and 5 more: the agent has no NRI" in text
     assert text.endswith("0 problems, 9 warnings.")
+
+
+@pytest.mark.parametrize("label", ["kubevirt.io/schedulable", "kubevirt.io/cpumanager"])
+def test_a_kubevirt_node_is_not_told_to_give_up_the_static_cpu_manager(label):
+    [found] = diagnose(evidence(node(labels={label: "true"}), reported(**STATIC, **MEMORY))).nodes
+    assert [(each.check, "KubeVirt" in each.text, each.remedy) for each in found.findings] == [("mode", True, "")]

@@ -63,3 +63,21 @@ def test_it_follows_an_installation_from_health_to_failure(live, at, guarded):
     assert (status, set(found)) == (1, {("", "scheduler"), ("", "bypassed"), ("a", "agent-pod"), ("a", "binding")})
     assert "CrashLoopBackOff" in found["a", "agent-pod"]["text"]
     assert "default/stray" in found["", "bypassed"]["text"]
+
+
+@pytest.mark.parametrize("names_from", ["its Lease", "its pod, as with release 0.1"])
+def test_any_one_of_a_schedulers_names_finds_it(live, at, guarded, names_from):
+    live.add_machine("a", status=AGENT)
+    live.create(heartbeat("a", 3600), pod("huge", 1000, schedulerName="numafit"))
+    if names_from == "its Lease":
+        live.start("--scheduler-name=volcano", "--scheduler-name=numafit", elect=True)
+    else:
+        replica = chart_pod("scheduler", nodeName="a")
+        replica["spec"]["containers"][0]["args"] = ["scheduler", "--scheduler-name=volcano", "--scheduler-name=numafit"]
+        live.create(replica, manifest("coordination.k8s.io/v1", "Lease", "numafit", spec=heartbeat("x", 3600)["spec"]))
+        live.api.patch(replica, {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}, "status")
+    wait_for(lambda: doctor(at) == (0, {}), lambda: doctor(at))
+    assert doctor(at, "--scheduler-name", "volcano") == (0, {})
+    text = invoke("doctor", *at, "--scheduler-name", "volcano").stdout
+    assert "/numafit" in text and "default/huge" in text
+    assert set(doctor(at, "--scheduler-name", "other")[1]) == {("", "scheduler")}

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from numafit.admin.doctor.evidence import Evidence
 from numafit.admin.doctor.findings import Finding, Severity, not_ready, worst_first
+from numafit.kube.leases import election_name
 from numafit.model.placement import Mode
 from numafit.render.text import counted, some_of
 
@@ -25,12 +26,12 @@ def _scheduler(evidence: Evidence) -> Iterator[Finding]:
     yield from (not_ready(Severity.WARNING, pod) for pod in replicas if pod.trouble)
     if evidence.leases is None:
         return
-    name, held = min(evidence.scheduler_names), [lease for lease in evidence.leases if lease.holder]
+    name, held = election_name(evidence.scheduler_names), [lease for lease in evidence.leases if lease.holder]
     if len(held) > 1:
         text = f"{len(held)} schedulers lead at once, in {some_of([lease.namespace for lease in held])}"
         yield Finding(Severity.PROBLEM, "scheduler", f"{text}, and may give a CPU twice", "uninstall all but one")
     elif held:
-        yield Finding(Severity.OK, "scheduler", f"{held[0].holder} holds the Lease {held[0].namespace}/{name}")
+        yield Finding(Severity.OK, "scheduler", f"{held[0].holder} holds the Lease {held[0].namespace}/{held[0].name}")
     elif ready and evidence.leases:
         remedy = "a takeover lasts one lease duration; if this lasts longer, read the scheduler's log"
         yield Finding(
@@ -57,7 +58,7 @@ def _reports(evidence: Evidence) -> Iterator[Finding]:
         yield Finding(Severity.OK, "reports", f"{reporting} of {counted(len(nodes), 'node')} report a topology")
     elif evidence.has_crd:
         text = "no node reports a topology, so no pod can be aligned"
-        yield Finding(Severity.PROBLEM, "reports", text, "run the agent on the nodes: the chart's agent.enabled")
+        yield Finding(Severity.PROBLEM, "reports", text, "run the agent on the nodes: set the chart's agent.enabled")
     if orphans := sorted(entry.name for entry in evidence.entries if entry.report and not entry.node):
         text = f"there are reports, but no Nodes, named {some_of(orphans)}"
         yield Finding(Severity.WARNING, "orphans", text, "give each report its Node's name, or delete it")

@@ -17,16 +17,17 @@ class OwnPod(Struct, frozen=True):
 
 
 class Leadership(Struct, frozen=True):
-    """A Lease that has the scheduler's name."""
+    """A Lease that has one of the scheduler's names."""
 
     namespace: str
+    name: str
     holder: str  # "" once it is released or has run out
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
     """None stands for what the user may not read."""
 
-    scheduler_names: tuple[str, ...]
+    scheduler_names: tuple[str, ...]  # those that were given, then that scheduler's others
     entries: tuple[NodeInfo, ...]
     pods: tuple[Pod, ...]
     own_pods: tuple[OwnPod, ...]
