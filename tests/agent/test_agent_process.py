@@ -6,15 +6,19 @@ import sys
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+import yaml
 
 from numafit.formats.reports.nodetopology import read_nodetopology
-from tests.support.controlplane import ControlPlane, free_port, schemaless_crd, wait_for
+from numafit.model.topology import Link
+from tests.support.controlplane import NODETOPOLOGY_CRD, ControlPlane, free_port, schemaless_crd, wait_for
+from tests.support.manifests import pod
 from tests.support.node import NODE, ScratchNode, placed, pod_manifest
-from tests.support.released import run_released
+from tests.support.released import CRD, checkout, released_plan, run_released
 from tests.support.runtime import Refused, Runtime
-from tests.support.sysfs import build_sysfs
+from tests.support.sysfs import add_pci, build_sysfs, write_files
 
 NAMESPACE = "numafit-system"
 REPORT = f"/apis/numafit.io/v1alpha1/nodetopologies/{NODE}"
@@ -257,3 +261,34 @@ def test_is_not_ready_without_its_heartbeat_and_says_why(cluster):
     cluster.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "later"}})
     cluster.until(lambda: cluster.probe("/readyz") == "ok\n")
     assert cluster.api.find(LEASE.replace(NAMESPACE, "later"))
+
+
+def test_the_pcie_tree_hides_no_node_from_the_last_release_whichever_crd_is_installed(cluster):
+    def install(crd):
+        ours = yaml.safe_load(Path(crd).read_text())
+        cluster.api.patch(ours, {"spec": ours["spec"]})
+
+    def published(*, upgraded):
+        if cluster.api.find(REPORT):
+            cluster.api.delete(REPORT)  # the agent writes it again, through the schema that is served by then
+        found = cluster.until(lambda: cluster.api.find(REPORT))
+        warned = any("CRD is older than the agent" in text for text in found["status"]["agent"]["warnings"])
+        return ("pcie" in found["status"], warned) == (upgraded, not upgraded) and found
+
+    gpus, switch = ("0000:18:00.0", "0000:19:00.0"), ("pci0000:15", "0000:15:01.0", "0000:16:00.0")
+    for address in gpus:
+        add_pci(cluster.node.root, address, 1, "/".join(switch), gpu=True)
+    write_files(cluster.node.root, {"topo.txt": "GPU0 X NV2\nGPU1 NV2 X"})
+    install(f"{checkout().name}/{CRD}")
+    try:
+        cluster.start_agent("--nvidia-topo", cluster.node.root / "topo.txt")
+        before = cluster.until(lambda: published(upgraded=False))
+    finally:
+        install(NODETOPOLOGY_CRD)
+    after = cluster.until(lambda: published(upgraded=True))
+
+    for document in (before, after):
+        assert released_plan(document, pod("db", 2, policy="single-numa-node"))["db"]["node"] == NODE
+    old, new = read_nodetopology(before), read_nodetopology(after)
+    assert (old.follows_devices, new.follows_devices) == (False, True)
+    assert ([pci.path for pci in new.topology.pci], new.topology.links) == ([switch] * 2, (Link("nvlink", gpus),))

@@ -50,6 +50,7 @@ MISTAKES = {
     "webook": {"webook": {"enabled": True}},
     "kubelt": {"agent": {"paths": {"kubelt": "/data"}}},
     "enabled": {"webhook": {"enabled": "false"}},
+    "nvidiaTopology": {"agent": {"nvidiaTopology": "/topo.txt"}},
     "digest": {"image": {"digest": "latest"}},
     "matchLabel": {"webhook": {"namespaceSelector": {"matchLabel": {"a": "b"}}}},
     "set one of them": BOTH | {"tls": OWN_CERTIFICATES | CERT_MANAGER},
@@ -122,3 +123,11 @@ def test_nodes_proxy_is_granted_only_for_old_kubelets(version, asked, granted):
     ]
     resources = [resource for rule in rules for resource in rule["resources"]]
     assert ("nodes/proxy" in resources, "nodes/configz" in resources) == (granted, True)
+
+
+def test_the_agent_sees_the_saved_nvidia_matrix_where_a_node_has_one():
+    spec = pods(rendered(agent={"nvidiaTopology": "/etc/numafit/topo.txt"}))[0]["spec"]
+    [agent] = spec["containers"]
+    assert "--nvidia-topo=/host/nvidia-topo/topo.txt" in agent["args"]
+    assert {"name": "nvidia-topo", "mountPath": "/host/nvidia-topo", "readOnly": True} in agent["volumeMounts"]
+    assert {"name": "nvidia-topo", "hostPath": {"path": "/etc/numafit", "type": "DirectoryOrCreate"}} in spec["volumes"]

@@ -8,6 +8,7 @@ from numafit.formats.reports.nodetopology import read_nodetopology, write_publis
 from numafit.model.topology import Link
 from tests.support.api import ApiFailure
 from tests.support.controlplane import NODETOPOLOGY_CRD
+from tests.support.released import run_released
 
 EVERYTHING = """
 spec:
@@ -24,7 +25,7 @@ spec:
   - {address: "0000:3b:00.0", cell: 0, vendor: 10de, device: 20b0, class: "0302", path: ["pci0000:3a", "0000:3a:00.0"]}
   - {address: "0000:00:01.0", cell: -1}
   links: [{kind: nvlink, addresses: ["0000:3b:00.0", "0000:00:01.0"]}]
-  devices: [{resource: nvidia.com/gpu, id: 0, cells: [0], healthy: false}]
+  devices: [{resource: nvidia.com/gpu, id: 0, cells: [0], healthy: false, address: "0000:3b:00.0"}]
   kubelet:
     cpuManagerPolicy: static
     cpuManagerPolicyOptions: {full-pcpus-only: true, align-by-socket: "false"}
@@ -83,6 +84,12 @@ def test_nothing_typed_or_written_is_pruned(api):
         assert (stored["spec"], stored["status"]) == (document["spec"], document["status"])
         assert read_nodetopology(stored).topology == report.topology
     assert report.topology.pci[0].path == ("pci0000:3a", "0000:3a:00.0")
+    assert (
+        run_released(
+            "from numafit.formats.nodetopology import read_nodetopology as read\nanswer = read(given).name", stored
+        )
+        == "written"
+    )
     assert report.topology.links == (Link("nvlink", ("0000:00:01.0", "0000:3b:00.0")),)
 
 

@@ -118,6 +118,7 @@ spec:
                     id: {x-kubernetes-int-or-string: true}
                     cells: {type: array, items: {type: integer}}
                     healthy: {type: boolean}
+                    address: {type: string, description: Of its PCI device. Only pictures use it.}
               kubelet:
                 description: KubeletConfiguration's own keys and defaults. Keys that do not bear on placement are ignored.
                 type: object
@@ -210,11 +211,12 @@ spec:
                     group: {type: array, items: *cell}
                     free: {type: object, additionalProperties: *amount}
               pcie:
-                description: The paths and links that the agent found. Those in the spec win.
+                description: The paths, links and addresses that the agent found. Those in the spec win.
                 type: object
                 properties:
                   paths: {type: object, description: By PCI address., additionalProperties: *path}
                   links: *links
+                  addresses: {type: object, description: By the id of a unit., additionalProperties: {type: string}}
               unplanned:
                 description: Unreclaimable bytes in use beyond what is charged, by cell id and resource.
                 type: object

@@ -44,6 +44,9 @@ spec:
         {{- if $agent.strictReservation }}
         - --strict-reservation
         {{- end }}
+        {{- with $agent.nvidiaTopology }}
+        - {{ printf "--nvidia-topo=/host/nvidia-topo/%s" (base .) | quote }}
+        {{- end }}
         {{- if $agent.publishNrt }}
         - --publish-nrt
         {{- end }}
@@ -72,6 +75,9 @@ spec:
         {{- range $flag, $_ := $elsewhere }}
         - {name: {{ $flag }}, mountPath: /host/{{ $flag }}, readOnly: true}
         {{- end }}
+        {{- if $agent.nvidiaTopology }}
+        - {name: nvidia-topo, mountPath: /host/nvidia-topo, readOnly: true}
+        {{- end }}
         - {name: nri, mountPath: /run/nri, readOnly: true}
         - {name: state, mountPath: /var/lib/numafit}
       volumes:
@@ -80,6 +86,9 @@ spec:
       - {name: nothing, emptyDir: {}}
       {{- range $flag, $path := $elsewhere }}
       - {name: {{ $flag }}, hostPath: {path: {{ quote $path }}, type: Directory}}
+      {{- end }}
+      {{- with $agent.nvidiaTopology }}
+      - {name: nvidia-topo, hostPath: {path: {{ dir . | quote }}, type: DirectoryOrCreate}}
       {{- end }}
       - {name: nri, hostPath: {path: {{ quote $agent.paths.nri }}, type: DirectoryOrCreate}}
       - {name: state, hostPath: {path: {{ quote $agent.paths.state }}, type: DirectoryOrCreate}}

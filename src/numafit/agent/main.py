@@ -11,6 +11,7 @@ from importlib.metadata import version
 from msgspec import structs
 
 from numafit.agent.controller import Controller
+from numafit.agent.gpus import Gpus
 from numafit.agent.kubelet import KubeletSource
 from numafit.agent.markers import NODE_ANNOTATION
 from numafit.agent.meter import Meter
@@ -65,6 +66,7 @@ class Agent:
         self._topology = Publisher(client, NODE_TOPOLOGIES, node)
         self._nrt = Publisher(client, NRTS, node) if options.publish_nrt else None
         self._meter = Meter(controller)
+        self._gpus = Gpus(options.paths.procfs, options.nvidia_topo)
         self._node: Object | None = None
         self._node_known = asyncio.Event()
         self._view: View | None = None
@@ -145,7 +147,11 @@ class Agent:
         metrics.conflicts.set(len(report.conflicts))
         metrics.halted.set(bool(report.agent and report.agent.halted))
         kubelet_version = node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", "")
-        return structs.replace(report, kubelet_version=kubelet_version)
+        topology, warning = await asyncio.to_thread(self._gpus.describe, report.topology)
+        agent = report.agent
+        if agent and warning:
+            agent = structs.replace(agent, warnings=(*agent.warnings, warning))
+        return structs.replace(report, topology=topology, agent=agent, kubelet_version=kubelet_version)
 
     def _old_crd(self) -> str:
         if not (dropped := self._topology.dropped):

@@ -49,3 +49,4 @@ class Options(Struct, frozen=True):
     listen: str | None
     kubeconfig: Path | None
     context: str | None
+    nvidia_topo: Path | None = None

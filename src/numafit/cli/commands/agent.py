@@ -37,6 +37,10 @@ def command(
     kubelet_insecure_tls: Annotated[
         bool, typer.Option("--kubelet-insecure-tls", help="Do not verify the kubelet's certificate.")
     ] = False,
+    nvidia_topo: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Report the NVLinks in this saved output of `nvidia-smi topo -m`."),
+    ] = None,
     sysfs: on_node.Sysfs = on_node.SYSFS,
     procfs: on_node.Procfs = on_node.PROCFS,
     cgroup_root: on_node.CgroupRoot = on_node.CGROUP_ROOT,
@@ -70,5 +74,6 @@ def command(
         listen=listen,
         kubeconfig=kubeconfig,
         context=context,
+        nvidia_topo=nvidia_topo,
     )
     asyncio.run(run_agent(options))

@@ -49,10 +49,11 @@ class _MemoryCell(Struct):
 
 
 class _Pcie(Struct):
-    """Where an agent puts `spec.pci[].path` and `spec.links`, since release 0.1 refuses a spec that has them."""
+    """Where an agent puts the paths, links and units' addresses, since release 0.1 refuses a spec that has them."""
 
     paths: dict[str, PciPath] = {}  # by address
     links: list[LinkEntry] = []
+    addresses: dict[str, str] = {}  # by a unit's id
 
 
 class _ReportStatus(Struct, rename="camel"):
@@ -117,7 +118,9 @@ def write_published(report: NodeReport, kubelet: Document | None = None) -> dict
     document = write_nodetopology(report.name, report.topology, kubelet)
     spec = document["spec"]
     paths = {pci["address"]: pci.pop("path") for pci in spec.get("pci", ()) if "path" in pci}
-    pcie = {key: value for key, value in (("paths", paths), ("links", spec.pop("links", None))) if value}
+    addresses = {unit["id"]: unit.pop("address") for unit in spec.get("devices", ()) if "address" in unit}
+    moved = {"paths": paths, "links": spec.pop("links", None), "addresses": addresses}
+    pcie = {key: value for key, value in moved.items() if value}
     return document | {"status": write_status(report) | ({"pcie": pcie} if pcie else {})}
 
 
@@ -155,6 +158,8 @@ def _read_spec(encoded: bytes, encoded_pcie: bytes) -> tuple[Topology, KubeletSe
     spec.links = spec.links or pcie.links
     for pci in spec.pci:
         pci.path = pci.path or pcie.paths.get(pci.address, [])
+    for unit in spec.devices:
+        unit.address = unit.address or pcie.addresses.get(str(unit.id), "")
     topology = read_topology(spec)
     kubelet = read_kubelet(spec.kubelet, sum(cell.memory or 0 for cell in topology.cells))
     return topology, kubelet

@@ -47,6 +47,7 @@ class _Device(Struct, forbid_unknown_fields=True):
     id: str | int
     cells: list[int] = []
     healthy: bool = True
+    address: str = ""
 
 
 class _CoreType(Struct, forbid_unknown_fields=True):
@@ -88,8 +89,8 @@ def read_topology(spec: Spec) -> Topology:
         # Firmware and device plugins name cells that do not exist, and -1 for none: both mean no affinity.
         pci=tuple(_read_pci(pci, pci.cell if pci.cell in known else None) for pci in spec.pci),
         devices=tuple(
-            Device(device.resource, str(device.id), tuple(sorted(known.intersection(device.cells))), device.healthy)
-            for device in spec.devices
+            Device(unit.resource, str(unit.id), tuple(sorted(known & {*unit.cells})), unit.healthy, unit.address)
+            for unit in spec.devices
         ),
         links=tuple(Link(link.kind, tuple(sorted(set(link.addresses)))) for link in spec.links),
     )
@@ -108,6 +109,7 @@ def write_topology(topology: Topology) -> dict[str, Any]:
         "devices": [
             {"resource": device.resource, "id": device.id, "cells": list(device.cells)}
             | ({} if device.healthy else {"healthy": False})
+            | ({"address": device.address} if device.address else {})
             for device in topology.devices
         ],
     }
