@@ -21,6 +21,7 @@ class Fault:
 
     refuse: answer `code` without forwarding.  lose-reply: forward, then hang up.  lose-request: hang up.
     hold: forward only after `release` is set.  late: hang up, and forward after `release` is set.
+    pass: forward, so that a later fault meets a later request.
     """
 
     kind: str

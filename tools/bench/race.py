@@ -38,19 +38,28 @@ class Stage:
         nrt = schemaless_crd("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", "noderesourcetopologies")
         plane.install_crds(nrt)
 
+    def report(self, machine):
+        return objects.report(machine, self.fleet)
+
+    async def prepare(self, api, namespace, pods):
+        """Before the pods are created."""
+
+    async def clean_up(self, api, namespace, bound):
+        """After they are deleted."""
+
     async def set_machines(self, machines):
         """Add to the fleet, or fill it. Nothing is taken away."""
         before = {machine.name: machine for machine in self.machines}
         new = [machine for machine in machines if machine.name not in before]
         filled = [machine for machine in machines if any(machine.used) and before.get(machine.name) != machine]
-        sample = objects.report(machines[0], self.fleet)
+        sample = self.report(machines[0])
         reports = self.plane.api.path(sample["apiVersion"], sample["kind"])
         async with connect(self.plane.kubeconfig) as api:
             await post_all(api, (("/api/v1/nodes", objects.node(machine)) for machine in new))
             if filled and self.fleet == "nrt":
                 await call(api, "DELETE", reports)
                 new = machines
-            await post_all(api, ((reports, objects.report(machine, self.fleet)) for machine in new))
+            await post_all(api, ((reports, self.report(machine)) for machine in new))
             running = [pod for machine in filled for pod in objects.running_pods(machine, self.fleet)]
             await post_all(api, ((_RUNNING, pod) for pod in running))
             # The API server drops the status of a new pod.
@@ -65,6 +74,7 @@ class Stage:
         path = f"/api/v1/namespaces/{namespace}/pods"
         async with connect(self.plane.kubeconfig) as api:
             await call(api, "POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
+            await self.prepare(api, namespace, pods)
             await post_all(api, ((path, pod) for pod in pods))
             version = (await listing(api, path, limit=1))["metadata"]["resourceVersion"]
             await _quiet(self.plane.apiserver.pid, below=0.1)
@@ -79,6 +89,7 @@ class Stage:
                 process.stop()
             events = await listing(api, f"/api/v1/namespaces/{namespace}/events", fieldSelector="reason=Scheduled")
             await call(api, "DELETE", path, {"gracePeriodSeconds": 0})
+            await self.clean_up(api, namespace, bound)
         faults = objects.faults(self.machines, self.fleet, bound)
         rate = (expected - 1) / (last - first)
         return Result(rate, 1000 * spent / expected, peak, first - began, faults, len(events["items"]))

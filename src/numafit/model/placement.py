@@ -6,6 +6,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from numafit.model.cpuset import CpuSet
+from numafit.model.dra import PlacedClaim
 
 DeviceCells: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]  # (container, cells) for each device, sorted
 
@@ -54,6 +55,7 @@ class Placement(Struct, frozen=True):
     # One plan for each way in which the kubelet may give it devices. The fields above then cover them all.
     alternatives: tuple["Placement", ...] = ()
     device_cells: DeviceCells = ()  # of an alternative: the devices that it is planned for
+    claims: tuple[PlacedClaim, ...] = ()  # of a pod that this process placed; the annotation does not repeat them
 
     @property
     def ways(self) -> tuple["Placement", ...]:

@@ -18,6 +18,7 @@ class Reason(StrEnum):
     QUEUE = "queue"
     NO_NODES = "no-nodes"
     PREEMPTING = "preempting"
+    RESOURCE_CLAIM = "resource-claim"
     # Ordinary Kubernetes constraints.
     UNSCHEDULABLE = "unschedulable"
     TAINT = "taint"
@@ -30,6 +31,9 @@ class Reason(StrEnum):
     VOLUME_LIMIT = "volume-limit"
     VOLUME_CONFLICT = "volume-conflict"
     NODE_RESOURCE = "node-resource"
+    # The devices of its resource claims.
+    NO_DEVICES = "no-devices"
+    DEVICES_TAKEN = "devices-taken"
     # The node's report.
     NO_TOPOLOGY = "no-topology"
     AGENT_DOWN = "agent-down"

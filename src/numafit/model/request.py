@@ -72,6 +72,14 @@ class Alignment(Struct, frozen=True):
         return self.policy is Policy.SINGLE_NUMA_NODE or self.policy is Policy.RESTRICTED
 
 
+class ClaimedCells(Struct, frozen=True):
+    """The cells of the devices that the pod's resource claims would get on one node."""
+
+    cells: tuple[int, ...] = ()  # an id for each device that has one
+    allowed: int = 0  # how many cells `restricted` allows, given what the pod and its devices need on the empty machine
+    users: tuple[tuple[str, int], ...] = ()  # (container, cell)
+
+
 class Request(Struct, frozen=True, cache_hash=True):
     """Pods with equal requests fit the same cells, so this is also the key of every per-shape cache."""
 
@@ -81,3 +89,4 @@ class Request(Struct, frozen=True, cache_hash=True):
     alignment: Alignment = Alignment()
     pod_level: Amounts = ()  # spec.resources.requests, where the pod has them
     overhead: Amounts = ()
+    claimed: ClaimedCells = ClaimedCells()  # set only for a fit
