@@ -154,3 +154,21 @@ def test_a_bad_kubeconfig_is_explained(tmp_path, text, message):
     (tmp_path / "config").write_text(text)
     with pytest.raises(InputError, match=message):
         load_credentials(tmp_path / "config")
+
+
+PROXIES = {
+    "a name": ("https://a.invalid", "b.invalid", "http://proxy.invalid:3128"),
+    "an exempt domain": ("https://api.a.invalid:6443", "x, .a.invalid", None),
+    "an address": ("https://192.0.2.7:6443", "198.51.100.0/24", "http://proxy.invalid:3128"),
+    "an exempt range": ("https://192.0.2.7:6443", "a.invalid,192.0.2.0/24", None),
+    "loopback": ("https://127.0.0.1:6443", "", None),
+    "localhost": ("https://localhost:6443", "", None),
+}
+
+
+@pytest.mark.parametrize(("server", "exempt", "expected"), PROXIES.values(), ids=list(PROXIES))
+def test_chooses_the_environments_proxy_as_kubectl_does(tmp_path, monkeypatch, server, exempt, expected):
+    monkeypatch.setenv("https_proxy", "proxy.invalid:3128")
+    monkeypatch.setenv("no_proxy", exempt)
+    (tmp_path / "config").write_text(kubeconfig().replace("https://a.invalid/", server))
+    assert load_credentials(tmp_path / "config").proxy == expected

@@ -23,6 +23,10 @@ log = logging.getLogger(__name__)
 
 _REFRESH_SECONDS = 60.0
 _EVICTION_DEFAULT = {"memory.available": "100Mi"}  # configz fills it in; a file does not
+_REMEDIES = {
+    401: "set the kubelet's authentication.webhook.enabled, or pass --kubelet-config",
+    403: "let the agent `get` nodes/configz (before 1.33, nodes/proxy: the chart's agent.grantNodesProxy)",
+}
 _NO_CHECK_TIME = 0x200000  # OpenSSL's X509_V_FLAG_NO_CHECK_TIME, for which the ssl module has no name
 
 
@@ -92,7 +96,7 @@ class KubeletSource:
             cause = str(error.certificate_error)
             remedy = "check --kubelet-cert-dir, or pass --kubelet-insecure-tls or --kubelet-config"
         except aiohttp.ClientResponseError as error:
-            cause, remedy = f"HTTP {error.status}", "let the agent `get` nodes/configz (before 1.33, nodes/proxy)"
+            cause, remedy = f"HTTP {error.status}", _REMEDIES.get(error.status, "pass --kubelet-config")
         except (aiohttp.ClientError, OSError, ValueError, msgspec.DecodeError) as error:
             cause, remedy = str(error) or "timed out", "check the kubelet, or pass --kubelet-url or --kubelet-config"
         raise NumafitError(f"cannot read {url}: {cause}; {remedy}")

@@ -8,10 +8,13 @@ import ssl
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from functools import partial
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import msgspec
 import yaml
@@ -139,8 +142,9 @@ def _from_kubeconfig(paths: list[Path], context_name: str | None) -> Credentials
     context = _entry(documents, "context", context_name or current)
     cluster = _entry(documents, "cluster", context["cluster"])
     user = _entry(documents, "user", context["user"]) if context.get("user") else {}
-    if (cluster.get("proxy-url") or "").startswith("socks"):
-        raise InputError(f"{paths[0]}: numafit cannot use a SOCKS proxy-url; use an HTTP proxy, or `kubectl proxy`")
+    proxy = cluster.get("proxy-url") or _environment_proxy(cluster["server"])
+    if proxy.startswith("socks"):
+        raise InputError("numafit cannot use a SOCKS proxy; use an HTTP one, NO_PROXY, or `kubectl proxy`")
     _client_certificate(user)  # a missing file is the kubeconfig's fault, and is said so
     log_in = partial(_stored, user)
     if user.get("exec") and not any(map(user.get, _STATIC_KEYS)):  # kubectl runs no plugin for such a user
@@ -150,7 +154,21 @@ def _from_kubeconfig(paths: list[Path], context_name: str | None) -> Credentials
     identity = tuple(_identity_headers(msgspec.convert(user, _Identity)))
     if not all(value.isprintable() for _, value in identity):
         raise ValueError("a name to impersonate has a control character in it")
+    cluster |= {"proxy-url": proxy}
     return Credentials(cluster, log_in, identity=identity, namespace=context.get("namespace", ""))
+
+
+def _environment_proxy(server: str) -> str:
+    """Unlike Python, Go never sends loopback to a proxy, and takes address ranges in NO_PROXY."""
+    url, proxies = urlsplit(server), getproxies_environment()
+    proxy = proxies.get(url.scheme, "")
+    if not proxy or url.hostname == "localhost" or proxy_bypass_environment(url.netloc, proxies):
+        return ""
+    for entry in ("127.0.0.0/8", "::1", *proxies.get("no", "").split(",")):
+        with suppress(ValueError):
+            if ip_address(url.hostname or "") in ip_network(entry.strip(), strict=False):
+                return ""
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _identity_headers(identity: _Identity) -> Iterator[tuple[str, str]]:
