@@ -4,7 +4,6 @@ Subsets are never listed: a branch is cut when even its best remaining cells fal
 no larger has already failed there.
 """
 
-from bisect import insort
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from operator import ge
@@ -27,7 +26,9 @@ class Cover:
     def __init__(self, rooms: Sequence[Vector], need: Vector) -> None:
         self._need = tuple(max(0, amount) for amount in need)
         self._rooms = [tuple(max(0, min(pair)) for pair in zip(room, self._need, strict=True)) for room in rooms]
-        self._best_from: list[list[list[int]]] = []
+        self._axes = list(zip(*((*room, self._weight(room, round_up=True)) for room in self._rooms), strict=True))
+        self._totals = [list(accumulate(axis, initial=0)) for axis in self._axes]
+        self._best: dict[tuple[int, int], list[int]] = {}
         self._failed: dict[tuple[int, int], list[Vector]] = {}
 
     def fewest(self, limit: int | None = None) -> tuple[int, ...] | None:
@@ -43,39 +44,37 @@ class Cover:
 
     def of_size(self, size: int) -> Iterator[tuple[int, ...]]:
         """Every cover of exactly `size` cells, in lexicographic order."""
-        if not self._best_from:
-            self._best_from = self._suffix_sums()
-        return self._extend((), 0, size, self._need)
+        found, path = 0, [(-1, self._need, self._branches(0, size, self._need), 0)]
+        while path:  # not by recursion, which a set of a thousand cells would overflow
+            (last, need, branches, found_before), left = path[-1], size + 1 - len(path)
+            if left and (branch := next(branches, None)):
+                path.append((*branch, self._branches(branch[0] + 1, left - 1, branch[1]), found))
+                continue
+            if not left and not any(need):
+                found += 1
+                yield tuple(step[0] for step in path[1:])
+            elif left and found == found_before:
+                self._failed.setdefault((last + 1, left), []).append(need)
+            path.pop()
 
-    def _extend(self, chosen: tuple[int, ...], start: int, left: int, need: Vector) -> Iterator[tuple[int, ...]]:
-        if not left:
-            if not any(need):
-                yield chosen
+    def _branches(self, start: int, left: int, need: Vector) -> Iterator[tuple[int, Vector]]:
+        """Each cell that may come next, with what is still needed after it."""
+        if any(all(map(ge, need, smaller)) for smaller in self._failed.get((start, left), ())):
             return
-        failed = self._failed.setdefault((start, left), [])
-        if any(all(map(ge, need, smaller)) for smaller in failed):
-            return
-        bounded, found = (*need, self._weight(need, round_up=False)), False
+        bounded = (*need, self._weight(need, round_up=False))
         for index in range(start, len(self._rooms) - left + 1):
-            if any(sums[left] < amount for sums, amount in zip(self._best_from[index], bounded, strict=True)):
-                break
-            rest = tuple(max(0, amount - room) for amount, room in zip(need, self._rooms[index], strict=True))
-            for cover in self._extend((*chosen, index), index + 1, left - 1, rest):
-                found = True
-                yield cover
-        if not found:
-            failed.append(need)
+            if not all(self._can_give(axis, index, left, amount) for axis, amount in enumerate(bounded)):
+                return
+            yield index, tuple(max(0, amount - room) for amount, room in zip(need, self._rooms[index], strict=True))
 
     def _weight(self, vector: Vector, *, round_up: bool) -> int:
         """All axes as shares of the need, added up. It cuts sets that are good on each axis but not on all at once."""
         return sum(part * _SCALE // whole + round_up for part, whole in zip(vector, self._need, strict=True) if whole)
 
-    def _suffix_sums(self) -> list[list[list[int]]]:
-        """[start][axis][k]: the most that k cells from `start` on can give."""
-        ascending: list[list[int]] = [[] for _ in range(len(self._need) + 1)]
-        sums = []
-        for room in reversed(self._rooms):
-            for values, value in zip(ascending, (*room, self._weight(room, round_up=True)), strict=True):
-                insort(values, value)
-            sums.append([list(accumulate(reversed(values), initial=0)) for values in ascending])
-        return sums[::-1]
+    def _can_give(self, axis: int, start: int, count: int, amount: int) -> bool:
+        """Whether the best `count` cells from `start` on have the amount."""
+        if self._totals[axis][start + count] - self._totals[axis][start] >= amount:
+            return True
+        if (axis, start) not in self._best:
+            self._best[axis, start] = list(accumulate(sorted(self._axes[axis][start:], reverse=True), initial=0))
+        return self._best[axis, start][count] >= amount

@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 
+from numafit.engine.constraints.table import Cache
 from numafit.engine.kubelet import UNKNOWN_MEMORY, Kubelet
-from numafit.model.cpuset import CpuSet
+from numafit.model.cpuset import CpuSet, ids_of, union
 from numafit.model.kubelet import KubeletSettings
 from numafit.model.placement import Mode
 from numafit.model.resources import CPU, MEMORY, PODS, Amounts, amounts, hugepages_resource
 from numafit.model.topology import Device, Topology
 
-_LOCAL, _SAME_SOCKET, _REMOTE = 10, 12, 21  # the usual firmware values, for a machine that gives none
+LOCAL, _SAME_SOCKET, _REMOTE = 10, 12, 21  # the usual firmware values, for a machine that gives none
 
 
 class Machine:
@@ -37,43 +38,43 @@ class Machine:
         self.memory = self._pod_memory()
         self.page_sizes = {hugepages_resource(size): size for cell in topology.cells for size, _ in cell.hugepages}
         self.memory_kinds = {resource: kind for kind, resource in enumerate(self.memory)}
+        self.distances = Cache(self._distances_from, len(self.ids))  # by position
+        self.nearest = Cache(self._nearest_to, len(self.ids))  # for each position, all by distance, itself first
         self.devices: dict[str, list[Device]] = {}
         for device in topology.devices:
             self.devices.setdefault(device.resource, []).append(device)
 
     @cached_property
+    def cell_at(self) -> dict[int, int]:
+        """Each CPU's position."""
+        return {cpu: position for position, cpus in enumerate(self.cpus) for cpu in ids_of(cpus)}
+
+    @cached_property
     def cores(self) -> tuple[tuple[CpuSet, ...], ...]:
         """Each cell's cores."""
-        return tuple(_within(cpus, self.topology.cores) for cpus in self.cpus)
+        return _within(self.cpus, self.topology.cores)
 
     @cached_property
     def caches(self) -> tuple[tuple[CpuSet, ...], ...]:
         """Each cell's parts of the L3 groups. CPUs in no known group form one more."""
-        outside = ~sum(self.topology.l3)
-        return tuple(_within(cpus, (*self.topology.l3, outside)) for cpus in self.cpus)
+        return _within(self.cpus, (*self.topology.l3, union(self.cpus) & ~union(self.topology.l3)))
 
     @cached_property
     def has_small_caches(self) -> bool:
         return any(len(groups) > 1 for groups in self.caches)
 
     @cached_property
-    def distances(self) -> tuple[tuple[int, ...], ...]:
-        sockets = [sum(1 << n for n, socket in enumerate(self.topology.sockets) if socket & cpus) for cpus in self.cpus]
-        rows = []
-        for here, cell in enumerate(self.topology.cells):
-            given = dict(cell.distances)
-            assumed = [_SAME_SOCKET if sockets[here] & other else _REMOTE for other in sockets]
-            assumed[here] = _LOCAL
-            rows.append(tuple(given.get(id_, distance) for id_, distance in zip(self.ids, assumed, strict=True)))
-        return tuple(rows)
+    def _sockets(self) -> list[CpuSet]:
+        """The CPUs of the sockets that each cell lies in."""
+        return [union(sockets) for sockets in _touching(self.cpus, self.topology.sockets)]
 
-    @cached_property
-    def nearest(self) -> tuple[tuple[int, ...], ...]:
-        """For each position, all positions by distance, itself first."""
-        return tuple(
-            (here, *sorted((there for there in range(len(row)) if there != here), key=row.__getitem__))
-            for here, row in enumerate(self.distances)
-        )
+    def _distances_from(self, here: int) -> list[int]:
+        assumed = [_SAME_SOCKET if self._sockets[here] & cpus else _REMOTE for cpus in self.cpus]
+        assumed[here], given = LOCAL, dict(self.topology.cells[here].distances)
+        return [given.get(id_, distance) for id_, distance in zip(self.ids, assumed, strict=True)]
+
+    def _nearest_to(self, here: int) -> list[int]:
+        return sorted(range(len(self.ids)), key=lambda there: -1 if there == here else self.distances[here][there])
 
     @cached_property
     def device_homes(self) -> dict[tuple[str, str], tuple[int, ...]]:
@@ -130,5 +131,13 @@ def machine_for(topology: Topology, settings: KubeletSettings, counts_only: bool
     return Machine(topology, settings, counts_only)
 
 
-def _within(cpus: CpuSet, groups: Iterable[CpuSet]) -> tuple[CpuSet, ...]:
-    return tuple(group & cpus for group in groups if group & cpus)
+def _touching(cells: Sequence[CpuSet], groups: Sequence[CpuSet]) -> list[list[CpuSet]]:
+    """For each cell, the groups that have some of its CPUs, in their order."""
+    number = {cpu: index for index, group in enumerate(groups) for cpu in ids_of(group)}
+    return [[groups[at] for at in sorted({number[cpu] for cpu in ids_of(cpus) if cpu in number})] for cpus in cells]
+
+
+def _within(cells: Sequence[CpuSet], groups: Sequence[CpuSet]) -> tuple[tuple[CpuSet, ...], ...]:
+    return tuple(
+        tuple(group & cpus for group in own) for cpus, own in zip(cells, _touching(cells, groups), strict=True)
+    )

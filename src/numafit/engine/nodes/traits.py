@@ -5,7 +5,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from numafit.engine.kubelet import Managers
-from numafit.engine.nodes.machine import Machine
+from numafit.engine.nodes.machine import LOCAL, Machine
 from numafit.engine.nodes.state import NodeState
 from numafit.model.placement import Mode
 from numafit.model.refusal import Refusal
@@ -44,7 +44,7 @@ def _traits(machine: Machine, no_binding: Refusal | None, grouped_memory: bool) 
         len(device.cells) == 1 and machine.cpus[machine.position[device.cells[0]]]
         for device in machine.topology.devices
     )
-    equal_self_distances = len({row[position] for position, row in enumerate(machine.distances)}) == 1
+    equal_self_distances = len({dict(cell.distances).get(cell.id, LOCAL) for cell in machine.topology.cells}) == 1
     usable = NodeState.empty(machine).bindable & machine.cpus_with_memory
     return NodeTraits(
         mode=machine.mode,

@@ -9,6 +9,7 @@ from numafit.engine.fit.cell_needs import Need, cover_of, room_in
 from numafit.engine.nodes.machine import Machine
 
 _MOST_SETS = comb(8, 4)  # so the closest set is exact up to 8 cells
+_MOST_PAIRS = 64 * 64 + 1  # of cells whose distances are compared; no kubelet runs on more than 64 cells
 
 Positions = tuple[int, ...]
 
@@ -46,10 +47,11 @@ def smallest_sets(
         added = size - len(anchors)
         exact: Iterator[Positions] = ((*anchors, *(useful[index] for index in found)) for found in cover.of_size(added))
         if comb(len(useful), added) > _MOST_SETS:
-            grown = (_grown(machine, needs, anchors or (seed,), size) for seed in (anchors[:1] or useful))
+            seeds = anchors[:1] or useful[:: 1 + len(useful) * size // _MOST_PAIRS]
+            grown = (_grown(machine, needs, anchors or (seed,), size) for seed in seeds)
             exact = chain(islice(exact, 1), filter(None, grown))
         sets = {tuple(sorted(found)) for found in exact}
-        spreads = {found: machine.spread_of(found) for found in sets}
+        spreads = {found: machine.spread_of(found[:: 1 + size * size // _MOST_PAIRS]) for found in sets}
         for spread in sorted(set(spreads.values())):
             yield from sorted((found for found in sets if spreads[found] == spread), key=preference)
 

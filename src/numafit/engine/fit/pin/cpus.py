@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from numafit.engine.fit.cell_cover import fewest_by_one
 from numafit.engine.nodes.machine import Machine
-from numafit.model.cpuset import CpuSet, lowest
+from numafit.model.cpuset import CpuSet, lowest, lowest_id
 from numafit.model.request import Smt
 
 
@@ -26,7 +26,7 @@ class Picker:
     """Picks within some cells of a machine. Each method returns no CPUs if it cannot give them all."""
 
     def __init__(self, machine: Machine, positions: Sequence[int], smt: Smt | None) -> None:
-        self._smt = smt
+        self._machine, self._smt = machine, smt
         self.packs_cores = smt is not Smt.SPREAD
         self._threads = machine.threads_per_core
         self._cores = [core for position in positions for core in machine.cores[position]]
@@ -91,11 +91,13 @@ class Picker:
         return whole.bit_count() + min((free & ~whole).bit_count(), count % self._threads)
 
     def _take(self, groups: Sequence[CpuSet], count: int) -> CpuSet:
-        whole = [core for group in groups for core in self._cores if core & group == core]
+        machine = self._machine
+        cores = [(core, core & group) for group in groups for core in machine.cores[machine.cell_at[lowest_id(group)]]]
+        whole = [core for core, free in cores if free == core]
         whole.sort(key=int.bit_count, reverse=True)
         if self._smt is Smt.FULL:
             return _exact_cores(whole, count)
-        parts = [core & group for group in groups for core in self._cores if 0 != core & group != core]
+        parts = [free for core, free in cores if 0 != free != core]
         if self._smt is Smt.SPREAD:
             threads = [core & -core for core in (*whole, *parts)]
             return sum(threads[:count]) if len(threads) >= count else 0
