@@ -1,7 +1,7 @@
 import pytest
 
 from numafit.cycle.cache.cluster import Cluster
-from numafit.cycle.extender import AS_ALIGNED, BEST, MOST_PASSED, Offer, reserve
+from numafit.cycle.extender import AS_ALIGNED, BEST, MOST_PASSED, Offer, reserve_on
 from numafit.formats.config import default_config
 from numafit.formats.core.pod import read_pod
 from numafit.formats.kinds import read_object
@@ -40,7 +40,7 @@ def test_the_one_node_that_fits_is_found_among_hundreds():
 def test_ordinary_constraints_are_left_to_kube_scheduler():
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "not-seen-yet"}}]
     cluster = cluster_with(*machines(a=8), pod("p", policy=STRICT, volumes=volumes))
-    assert reserve(cluster, "default/p", "a").pvcs == ()
+    assert reserve_on(cluster, "default/p", "a").pvcs == ()
 
 
 def test_nodes_that_need_more_cells_score_nothing():
@@ -55,16 +55,16 @@ def test_bind_checks_again_what_the_filter_found(kubelet):
     pods = [pod(name, 5, policy=STRICT) for name in "abc"]
     cluster = cluster_with(node("m"), machine("m", reservedSystemCPUs="0", **kubelet), *pods)
     assert all(Offer(cluster, read_pod(each), ["m"]).passing() for each in pods)
-    assert {reserve(cluster, f"default/{name}", "m").placement.cells for name in "ab"} == {(0,), (1,)}
-    assert "m no longer takes the pod" in reserve(cluster, "default/c", "m")
-    assert "bound already" in reserve(cluster, "default/a", "m")
+    assert {reserve_on(cluster, f"default/{name}", "m").placement.cells for name in "ab"} == {(0,), (1,)}
+    assert "m no longer takes the pod" in reserve_on(cluster, "default/c", "m")
+    assert "bound already" in reserve_on(cluster, "default/a", "m")
     cluster.forget("default/a")
-    assert reserve(cluster, "default/c", "m").node == "m"
+    assert reserve_on(cluster, "default/c", "m").node == "m"
     assert cluster.queue.pods == {}
 
 
 def test_bind_takes_no_pod_of_numafits_own_and_none_that_it_has_not_seen():
     cluster = cluster_with(*machines(m=8), pod("own", schedulerName="numafit"))
-    assert "about to bind" in reserve(cluster, "default/own", "m")
-    assert "not seen" in reserve(cluster, "default/other", "m")
+    assert "about to bind" in reserve_on(cluster, "default/own", "m")
+    assert "not seen" in reserve_on(cluster, "default/other", "m")
     assert cluster.assumed == set()

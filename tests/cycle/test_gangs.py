@@ -1,7 +1,7 @@
 import pytest
 
 from numafit.cycle.decisions import Evict
-from tests.support.manifests import machine, node, plan, pod, pod_group
+from tests.support.manifests import machine, node, plan, pod, pod_group, queue
 from tests.support.simulated import Live
 
 ONE = "single-numa-node"
@@ -12,11 +12,6 @@ CONFIG = {"tiers": [{"plugins": [{"name": "gang", "arguments": IMPATIENT}]}]}
 
 def member(name, cpu, task="", group="job", **more):
     return pod(name, cpu, policy=ONE, group=group, labels={"volcano.sh/task-spec": task}, **more)
-
-
-def queue(name, state="Open", **capability):
-    manifest = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": {"name": name}}
-    return manifest | {"spec": {"capability": capability}, "status": {"state": state}}
 
 
 def coscheduled(min_member, *cpus, **spec):

@@ -5,13 +5,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from numafit.cycle.decisions import Preempt
-from numafit.cycle.placement.pod import fit_here
-from numafit.cycle.preemption.node_victims import cheapest_eviction
+from numafit.cycle.gangs.admission import Gang
+from numafit.cycle.placement.state import CycleState
 from numafit.cycle.preemption.policy import LowerPriority
-from numafit.engine.fit.fit import NO_PREFERENCE
+from numafit.cycle.preemption.victim_search import VictimSearch
 from numafit.engine.fit.result import Fit
+from numafit.engine.search.filters import Filters
 from numafit.formats.core.pod import read_pod
-from tests.support.manifests import STATIC, machine, node, planner_with, pod, pod_group, schedule
+from tests.support.manifests import (
+    STATIC,
+    budget,
+    machine,
+    node,
+    planner_with,
+    pod,
+    pod_group,
+    priority_class,
+    schedule,
+)
 from tests.support.simulated import Live
 from tests.support.strategies import fleets, pod_lists
 
@@ -21,22 +32,6 @@ M = machine(reservedSystemCPUs="0,8")
 
 def at(priority, name, cpu, **more):
     return pod(name, cpu, policy=ONE, priority=priority, **more)
-
-
-def budget(label, **fields):
-    status = {"disruptionsAllowed": fields.pop("allowed")} if "allowed" in fields else {}
-    spec = {"selector": {"matchLabels": {"app": label}}, **fields}
-    return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": label}} | {
-        "spec": spec,
-        "status": status,
-    }
-
-
-def priority_class(name, value, **more):
-    return {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}} | {
-        "value": value,
-        **more,
-    }
 
 
 def with_port(manifest):
@@ -249,10 +244,10 @@ def test_the_cheapest_eviction_equals_an_exhaustive_search(fleet, running, arriv
     cluster = planner.cluster
 
     def fits_without(preemptor, entry, victims):
-        with cluster.ledger.trial():
+        with cluster.ledger.overlay():
             for victim in victims:
                 cluster.ledger.remove(victim.uid)
-            return isinstance(fit_here(cluster, preemptor, entry, NO_PREFERENCE), Fit)
+            return isinstance(Filters(cluster.ledger, cluster.config, preemptor).check(entry), Fit)
 
     for manifest in arriving:
         preemptor = read_pod(manifest | {"spec": manifest["spec"] | {"priority": 3}})
@@ -263,7 +258,7 @@ def test_the_cheapest_eviction_equals_an_exhaustive_search(fleet, running, arriv
             pods = [resident.pod for resident in entry.pods.values() if rules.may_go(resident.pod)]
             subsets = (subset for size in range(len(pods)) for subset in combinations(pods, size + 1))
             costs += [rules.cost(subset) for subset in subsets if fits_without(preemptor, entry, subset)]
-        found = cheapest_eviction(cluster, preemptor, rules)
-        assert (found and found.cost) == min(costs, default=None)
-        for victim in found.victims if found else ():
+        found = VictimSearch(CycleState(cluster, Gang([preemptor])), rules).cheapest(preemptor)
+        assert (found and rules.cost(found)) == min(costs, default=None)
+        for victim in found or ():
             cluster.end(victim.uid)

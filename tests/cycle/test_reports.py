@@ -185,7 +185,6 @@ RUNNING = {
     "our placement": (placed("old", "1-2"), {3, 4}),
     "one copied from another pod": (placed("old", "1-2", uid="other"), {1, 2}),
     "one for another node": (placed("old", "1-2", node="other"), {1, 2}),
-    "a broken one": (placed("old", "2-1"), {1, 2}),
     "ACK's result": (pod("old", 2, annotations={"cpuset": ACK}, nodeName="node"), {3, 4}),
     "Koordinator's": (pod("old", 2, annotations=KOORDINATOR, nodeName="node"), {3, 4}),
     "one that has ended": (placed("old", "1-2") | {"status": {"phase": "Failed"}}, {1, 2}),

@@ -4,12 +4,11 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from numafit.cycle.placement.pod import fit_here
 from numafit.engine.fit.cell_cover import Cover
-from numafit.engine.fit.fit import NO_PREFERENCE
 from numafit.engine.fit.result import Fit
 from numafit.engine.nodes.state import NodeState
 from numafit.engine.search.diagnosis import diagnose
+from numafit.engine.search.filters import Filters
 from numafit.engine.search.index.sites import sites_on
 from numafit.engine.search.search import Search
 from numafit.formats.core.pod import read_pod
@@ -65,16 +64,16 @@ def test_no_cpu_has_two_owners_and_freeing_everything_restores_the_empty_state(f
 
 
 @given(fleets(), pod_lists(8))
-def test_a_trial_leaves_no_trace(fleet, pods):
+def test_an_overlay_leaves_no_trace(fleet, pods):
     planner = planner_with(*fleet)
     schedule(planner, *pods[::2])
     cluster, before = planner.cluster, fingerprint(planner)
-    with cluster.ledger.trial():
+    with cluster.ledger.overlay():
         for uid in list(cluster.ledger.node_of)[::2]:
             cluster.ledger.remove(uid)
         for each in map(read_pod, pods[1::2]):
-            with cluster.ledger.trial() as inner:
-                if choice := Search(cluster.ledger, cluster.config, each).best():
+            with cluster.ledger.overlay() as inner:
+                if choice := Search(Filters(cluster.ledger, cluster.config, each)).best():
                     cluster.ledger.place(each, choice.entry.name, choice.fit.placement)
                     inner.keep()
     assert fingerprint(planner) == before
@@ -85,15 +84,15 @@ def test_a_trial_leaves_no_trace(fleet, pods):
 def test_the_index_picks_what_an_exact_fit_of_every_node_would(fleet, pods, config):
     cluster = planner_with(*fleet, config=config).cluster
     for each in map(read_pod, pods):
-        search, ranked = Search(cluster.ledger, cluster.config, each), []
+        search, ranked = Search(Filters(cluster.ledger, cluster.config, each)), []
         for column, entry in enumerate(search.arrays.entries):
-            if isinstance(fit_here(cluster, each, entry, NO_PREFERENCE), Fit):
+            if isinstance(search.filters.check(entry), Fit):
                 fit = search.fit(column, search.cell_order(column))
                 ranked.append((search.rank(column, fit), entry.name, fit))
                 sites = sites_on(search.context, np.array([column]))
                 real = search.site_of(column, fit)
                 assert ((sites.row == real.row) & (sites.width <= real.width)).any(), "the index misses an outcome"
-        search = Search(cluster.ledger, cluster.config, each)
+        search = Search(Filters(cluster.ledger, cluster.config, each))
         if choice := search.best():
             assert (choice.entry.name, choice.fit) == min(ranked, key=lambda one: one[0])[1:]
             cluster.ledger.place(each, choice.entry.name, choice.fit.placement)

@@ -88,6 +88,23 @@ def pod_group(name, min_member, **spec):
     }
 
 
+def queue(name, state="Open", **capability):
+    manifest = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": {"name": name}}
+    return manifest | {"spec": {"capability": capability}, "status": {"state": state}}
+
+
+def budget(label, *, allowed=None, **spec):
+    """A PodDisruptionBudget for the pods whose `app` is the label."""
+    manifest = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": label}}
+    status = {} if allowed is None else {"disruptionsAllowed": allowed}
+    return manifest | {"spec": {"selector": {"matchLabels": {"app": label}}, **spec}, "status": status}
+
+
+def priority_class(name, value, **more):
+    manifest = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}}
+    return manifest | {"value": value, **more}
+
+
 def planner_with(*manifests, config=None):
     planner = Planner(config)
     for manifest in manifests:

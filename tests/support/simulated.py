@@ -2,7 +2,7 @@
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.cycle import Cycle
-from numafit.cycle.decisions import Bind
+from numafit.cycle.decisions import Bind, Defer, Preempt
 from numafit.formats.annotations.placement import ANNOTATION, write_containers, write_placement
 from numafit.formats.config import default_config, read_config
 from numafit.formats.kinds import read_object
@@ -15,6 +15,7 @@ class Live:
         self.now = 0.0
         self.pods = {}  # the latest manifest of each, by name
         self.binds = {}
+        self.paused = False  # deferred searches wait for `finish_search`
         self.apply(*manifests)
 
     def apply(self, *manifests):
@@ -45,12 +46,25 @@ class Live:
                 decisions.append(decision)
                 if isinstance(decision, Bind):
                     self._bind(decision)
+                elif isinstance(decision, Defer) and not self.paused:
+                    self.finish_search(decision)
             if self.cycle.next_due > self.now:
                 return decisions
+
+    def finish_search(self, deferred):
+        self.cycle.accept(deferred, self.cycle.propose(deferred, self.now))
 
     def bound(self, *manifests, after=1.0):
         """The names of the pods that `run` binds."""
         return [each.pod.name for each in self.run(*manifests, after=after) if isinstance(each, Bind)]
+
+    def victims(self, *manifests, after=1.0):
+        """The names of the pods that `run` preempts."""
+        preemptions = (each for each in self.run(*manifests, after=after) if isinstance(each, Preempt))
+        return sorted(victim.name for each in preemptions for victim in each.victims)
+
+    def nominated(self):
+        return {uid.removeprefix("default/"): entry.name for uid, entry in self.cluster.ledger.nominated_to.items()}
 
     def message(self, name):
         return self.cluster.queue.unschedulable[f"default/{name}"].message

@@ -4,11 +4,17 @@ import argparse
 import sys
 
 from tools import agent_bench
-from tools.bench import live, offline
+from tools.bench import live, offline, stalls
 from tools.bench.fleet import FLEETS
 from tools.bench.table import show
 
-PARTS = {"live": live.run, "decisions": offline.decisions, "scale": offline.scale, "agent": lambda _: agent_bench.run()}
+PARTS = {
+    "live": live.run,
+    "decisions": offline.decisions,
+    "stalls": stalls.run,
+    "scale": offline.scale,
+    "agent": lambda _: agent_bench.run(),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m tools.bench", description=__doc__)

@@ -60,7 +60,7 @@ def _many_cells(options):
             yield target(f"{mode}, a pod of {shape}: 34 cells against 2", many / few, most=5)
 
 
-def _fleet_planner(nodes, fleet):
+def fleet_planner(nodes, fleet):
     planner = Planner()
     for each in objects.machines(nodes):
         planner.apply(objects.node(each))
@@ -72,7 +72,7 @@ def _gang(options):
     costs = {"": [], "job": []}
     for _ in range(options.repeats):
         for group, samples in costs.items():
-            planner = _fleet_planner(options.nodes, "pin")
+            planner = fleet_planner(options.nodes, "pin")
             planner.apply(pod("first", policy="single-numa-node"))
             planner.schedule()  # builds the index
             planner.apply(pod_group("job", 1000))
@@ -87,7 +87,7 @@ def _gang(options):
 def _plan_at_size(nodes):
     """CPU seconds a pod from reading to planning, and the MiB that it took beyond the imports."""
     before, began = peak_mib(os.getpid()), time.process_time()
-    planner = _fleet_planner(nodes, "pin")
+    planner = fleet_planner(nodes, "pin")
     for start in range(0, nodes * 10, 10_000):  # in parts, so that the manifests are not what takes the memory
         for manifest in objects.pending_pods(min(10_000, nodes * 10), "pin"):
             manifest["metadata"]["name"] += f"-{start}"

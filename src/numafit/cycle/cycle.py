@@ -2,45 +2,43 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
 
 from numafit.cycle.cache.cluster import Cluster
-from numafit.cycle.decisions import Decision, Evict, Preempt, Wait
-from numafit.cycle.gangs.min_member import ALONE, MinMember
-from numafit.cycle.gangs.timeouts import GangTimeouts, not_ready
+from numafit.cycle.decide import ScheduleResult, decide
+from numafit.cycle.decisions import MAY_FIT, Decision, Defer, Evict, FitError, GaveUp, Preempt, Proposal, Wait
+from numafit.cycle.gangs.admission import Gang, admit
+from numafit.cycle.gangs.timeouts import GangTimeouts
+from numafit.cycle.placement.attempt import UNDIAGNOSED
 from numafit.cycle.placement.bind_order import BindOrder
-from numafit.cycle.placement.pod import UNDIAGNOSED, Assignment, FitError, pre_filter, schedule_gang, schedule_pod
+from numafit.cycle.placement.gang import place_gang
+from numafit.cycle.placement.state import Assignment, CycleState, places_of
 from numafit.cycle.preemption.cpu_conflicts import Conflicts
-from numafit.cycle.preemption.plan import PreemptionPlan, plan_preemption
-from numafit.cycle.preemption.policy import LowerPriority
 from numafit.cycle.queue.diagnosis_delay import DiagnosisDelay
 from numafit.cycle.queue.rejections import RejectionCache
-from numafit.engine.search.search import Choice
-from numafit.model.batch import PodGroup
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason
 
 _RETRY_AFTER = 60.0  # seconds, even if nothing seems to have changed
 _WAKE_SECONDS_PER_POD, _SLOWEST_WAKE = 0.004, 5.0  # so that churn cannot spend all our time on pods that wait
-_SETBACK_LASTS = 1.0  # seconds for which a live refusal also answers like pods, unless room appears
-_EVICTION_TAKES = 30.0  # seconds after which a pod that is still not terminating may be chosen again
-_ALONE = MinMember(ALONE)
+_REJECTION_LASTS = 1.0  # seconds for which a live refusal also answers like pods, unless room appears
+_SLICE = 300  # steps after which a live search is deferred, so that other pods go on
+_PREEMPTING = FitError(Reason.PREEMPTING, "waiting for preempted pods to end")
+_MAY_SPARE = "the search gave up before it had tried every arrangement, so fewer victims may have been enough"
 
 
 class Cycle:
     def __init__(self, cluster: Cluster, *, live: bool) -> None:
-        """Offline, victims go at once and no report is waited for."""
-        self.cluster = cluster
-        self._live = live
+        """Offline, victims go at once, no report is waited for, and nothing is deferred."""
+        self.cluster, self._live = cluster, live
         self._bind_order = BindOrder(cluster)
         self._conflicts = Conflicts(cluster)
-        self._gangs = GangTimeouts(cluster)
-        self._promised: dict[str, Choice] = {}  # where each pod that has a claim would go
+        self._timeouts = GangTimeouts(cluster)
+        self._proposals: dict[str, Proposal | None] = {}  # by deferred gang; None while its search runs
+        self._wakes = 0  # how often room has appeared
         self._rejections = RejectionCache()
         self._delay = DiagnosisDelay()
-        self._whole: set[str] = set()  # gangs found at their minimum in this step
         self._next_wake = -math.inf
+        self._steps = 0.0  # spent since `step` was called
 
     @property
     def next_due(self) -> float:
@@ -49,36 +47,52 @@ class Cycle:
         if cluster.queue.has_work:
             return -math.inf
         wake = self._next_wake if cluster.room_changed or cluster.pods_changed else math.inf
-        evicting = min(cluster.evicting.values(), default=math.inf) + _EVICTION_TAKES
-        return min(wake, cluster.queue.next_alarm, self._conflicts.next_due, self._delay.next_due, evicting)
+        timers = cluster.queue, cluster.disruptions, self._conflicts, self._delay
+        return min(wake, *(each.next_due for each in timers))
 
     def step(self, now: float, limit: int = 64) -> list[Decision]:
-        """Try at most `limit` pods or gangs. Call it after every batch of changes, and at `next_due`."""
+        """Decide at most `limit` gangs. Call it after every batch of changes, and at `next_due`."""
         cluster = self.cluster
         self._rejections.changed(room_freed=cluster.room_changed or not cluster.queue.has_work)
-        self._whole.clear()
-        decisions = list(self._wake(now))
+        decisions, self._steps = list(self._wake(now)), 0.0
         for _ in range(limit):
-            if (uid := cluster.queue.peek()) is None:
+            if (self._live and self._steps > _SLICE) or (pod := cluster.next_pod()) is None:
                 break
-            decisions += self._try(cluster.pods[uid], now)
+            decisions += self._schedule(pod, now)
         return decisions
+
+    def propose(self, deferred: Defer, now: float) -> Proposal:
+        """The whole search for a deferred gang. It changes nothing but caches."""
+        cluster = self.cluster
+        for pod in [cluster.pods[uid] for uid in deferred.members if uid in cluster.queue.pods][:1]:
+            gang, error = admit(cluster, pod)
+            if error is None:
+                with cluster.ledger.overlay():
+                    result = self._decide(state := CycleState(cluster, gang), None, now, True, math.inf)
+                victims = tuple(victim.uid for victim in result.victims or ())
+                return Proposal(places_of(result.assignments), victims, result.error, state.budget.gave_up, self._wakes)
+        return Proposal()
+
+    def accept(self, deferred: Defer, proposal: Proposal) -> None:
+        """It is of no use if the gang has been decided meanwhile."""
+        pending = any(uid in self.cluster.queue.pods for uid in deferred.members)
+        if self._proposals.pop(deferred.gang, proposal) is None and pending:
+            self._proposals[deferred.gang] = proposal
+        self.cluster.queue.retry(deferred.members)
 
     def _wake(self, now: float) -> Iterator[Decision]:
         cluster, queue = self.cluster, self.cluster.queue
         queue.flush(now)
         queue.retry(self._delay.due(now))
-        for uid in [uid for uid, since in cluster.evicting.items() if now >= since + _EVICTION_TAKES]:
-            del cluster.evicting[uid]
-        yield from self._doom(self._conflicts.evictions(now), now)
+        if now >= cluster.disruptions.next_due:
+            cluster.expire_evictions(now)
+        yield from self._evict(self._conflicts.evictions(now), now)
         if now < self._next_wake or not (cluster.room_changed or cluster.pods_changed):
             return
         room_changed, cluster.room_changed, cluster.pods_changed = cluster.room_changed, False, False
         if room_changed:
-            self._gangs.forget_idle()
-            self._promised = {
-                uid: choice for uid, choice in self._promised.items() if uid in cluster.ledger.nominated_to
-            }
+            self._timeouts.forget_idle()
+            self._wakes += 1
             yield from self._bind_order.release()
             queue.retry((*queue.unschedulable, *self._delay.unanswered))
         else:
@@ -87,160 +101,121 @@ class Cycle:
             refused = len(queue.unschedulable) + len(self._delay.unanswered)
             self._next_wake = now + min(_SLOWEST_WAKE, _WAKE_SECONDS_PER_POD * refused)
 
-    def _try(self, pod: Pod, now: float) -> Iterator[Decision]:
+    def _schedule(self, pod: Pod, now: float) -> Iterator[Decision]:
         cluster = self.cluster
-        if pod.problem or not (pod.group and cluster.config.rules.gangs):
-            return self._try_alone(pod, now)
-        if (group := cluster.groups.get(pod.group_key)) is None:
-            missing = FitError(
-                Reason.GANG, f"its PodGroup {pod.group} does not exist; create it, or drop the reference"
-            )
-            return self._wait([pod], missing, now)
-        if group.unsupported:
-            text = f"numafit does not support the {group.unsupported} of its PodGroup; remove it, or use Volcano"
-            return self._wait([pod], FitError(Reason.UNSUPPORTED, text), now)
-        if group.key not in self._whole:
-            if not (minimum := MinMember(group, cluster.counted_members(group.key))).met:
-                return self._try_gang(group, minimum, now)
-            self._whole.add(group.key)
-        return self._try_alone(pod, now)
-
-    def _try_alone(self, pod: Pod, now: float) -> Iterator[Decision]:
-        cluster = self.cluster
-        promised = self._take_promises([pod]).get(pod.uid)
+        gang, error = admit(cluster, pod)
+        proposal = self._proposals.pop(gang.key, None)
+        nominated = cluster.ledger.nominations(each.uid for each in gang.members)
         # Only new room can help such a pod, so its refusal stays true while others are placed.
-        lasts = self._live and not pod.constraints.depends_on_pods
+        lasts = self._live and not (gang.group or pod.constraints.depends_on_pods)
         diagnosed = not (lasts and self._delay.hurries(pod.uid, cluster.queue.queued, now))
-        error = None if promised else self._rejections.find(pod, now)
-        if error is None or (diagnosed and error is UNDIAGNOSED):
-            seat = partial(schedule_pod, cluster, pod, any_order=self._live, diagnosed=diagnosed)
-            result = seat(promised=promised)
-            if isinstance(result, FitError) and not pre_filter(cluster, pod):
-                with self._without_lower_claims(pod) as lifted:
-                    result = seat() if lifted else result
-                    room = self._room_by_preemption([pod], _ALONE) if isinstance(result, FitError) else None
-                if room:
-                    yield from self._preempt([pod], _ALONE, room, now)
-                    return
-            if isinstance(result, Assignment):
-                self._rejections.changed()
-                self._delay.placed(now)
-                yield self._bind_order.send(result)
+        if not (error or gang.group or nominated or proposal):
+            known = self._rejections.find(pod, now)
+            error = None if diagnosed and known is UNDIAGNOSED else known
+        if error:
+            yield from self._reject(gang, error, now)
+            return
+
+        state = CycleState(cluster, gang)
+        with cluster.ledger.overlay() as overlay:
+            budget, steps = state.budget, state.budget.left
+            result = self._decide(state, proposal, now, diagnosed, _SLICE if self._live else math.inf)
+            self._steps += steps - budget.left
+            settled = proposal and (result.assignments or proposal.error)
+            if self._live and budget.ran_out and not settled:
+                cluster.queue.pass_over(uids := tuple(each.uid for each in gang.members))
+                self._proposals[gang.key] = None
+                yield Defer(pod, gang.key, uids)
                 return
-            error = result
-            self._rejections.note(pod, error, now + _SETBACK_LASTS if lasts and not self._promised else -math.inf)
-        if error is UNDIAGNOSED:
-            cluster.queue.pass_over(pod.uid)
-            self._delay.put_off(pod.uid, now)
-        else:
-            yield from self._wait([pod], error, now)
+            overlay.keep()
 
-    def _try_gang(self, group: PodGroup, minimum: MinMember, now: float) -> Iterator[Decision]:
-        cluster = self.cluster
-        pending = cluster.queue.pods
-        members = [pod for pod in cluster.members(group.key) if pod.uid in pending and not pod.problem]
-        members.sort(key=lambda pod: (-(pod.priority or 0), pending[pod.uid]))
-        promised = self._take_promises(members)
-        unready = not_ready(cluster, group, members, minimum)
-        result = unready or schedule_gang(cluster, members, minimum, promised)
-        room = None
-        if isinstance(result, FitError) and not unready:
-            with self._without_lower_claims(members[0]) as lifted:
-                result = schedule_gang(cluster, members, minimum, {}) if lifted else result
-                room = self._room_by_preemption(members, minimum) if isinstance(result, FitError) else None
-        if room:
-            yield from self._preempt(members, minimum, room, now)
-        elif not isinstance(result, FitError):
-            yield from self._start(members, result)
+        places = {each.pod.uid: (node, each.placement.cells) for node, each in nominated}
+        cluster.room_changed |= bool(places) and places != places_of(result.assignments)
+        gave_up = proposal.gave_up if proposal else budget.gave_up
+        if error := result.error:
+            if gave_up and error is not UNDIAGNOSED:
+                yield GaveUp(pod, MAY_FIT)
+                error = error.adding(MAY_FIT)
+            lasts &= not cluster.ledger.nominated_to
+            self._rejections.note(pod, error, now + _REJECTION_LASTS if lasts else -math.inf)
+            yield from self._reject(gang, error, now, result.assignments)
+            if proposal and proposal.wakes != self._wakes:
+                cluster.queue.retry([pod.uid])
+        elif result.victims is None:
+            yield from self._start(gang, result.assignments, now)
         else:
-            if self._live:
-                yield from self._doom(self._gangs.overdue(group, now), now)
-                if not unready and (kept := self._gangs.room_to_keep(group, members, minimum, now)):
-                    self._promise(kept)
-                    result = FitError(result.reason, f"{result.message} Freed room is kept for it.")
-            yield from self._wait(members, result, now)
+            yield from self._preempt(gang, result, now)
+            yield from [GaveUp(result.assignments[0].pod, _MAY_SPARE)] * gave_up
 
-    def _start(self, members: Sequence[Pod], assignments: list[Assignment]) -> Iterator[Decision]:
+    def _decide(
+        self, state: CycleState, proposal: Proposal | None, now: float, diagnosed: bool, steps: float
+    ) -> ScheduleResult:
+        gang, ledger = state.gang, state.ledger
+        nominated = ledger.nominations(pod.uid for pod in gang.members)
+        for _, each in nominated:
+            ledger.drop_nomination(each.pod.uid)
+        earlier = proposal or Proposal({each.pod.uid: (node, each.placement.cells) for node, each in nominated})
+        keep_room = bool(self._live and gang.group and self._timeouts.may_keep_room(gang.group.key, now))
+        any_order = self._live and not gang.members[1:]
+        return decide(state, earlier, any_order=any_order, diagnosed=diagnosed, keep_room=keep_room, slice=steps)
+
+    def _start(self, gang: Gang, placed: list[Assignment], now: float) -> Iterator[Decision]:
         self._rejections.changed()
-        self._gangs.started(members[0].group_key)
-        yield from self._bind_order.send_gang(assignments) if self._live else map(self._bind_order.send, assignments)
-        self.cluster.queue.retry(pod.uid for pod in members)  # those above the minimum go on alone
+        self._delay.placed(now)
+        yield from self._bind_order.send(placed, any_order=not (self._live and gang.members[1:]))
+        if gang.group:
+            self._timeouts.forget(gang.group.key)
+            self.cluster.queue.retry(pod.uid for pod in gang.members)  # those above the minimum go on alone
 
-    def _room_by_preemption(self, members: Sequence[Pod], minimum: MinMember) -> PreemptionPlan | None:
-        cluster = self.cluster
-        if not (cluster.config.rules.preempt and all(pod.may_preempt for pod in members)):
-            return None
-        rules = LowerPriority(cluster, members[-1])
-        room = plan_preemption(cluster, members, minimum, rules) if rules.highest > -math.inf else None
-        return room if room and room.victims else None
-
-    def _preempt(
-        self, members: Sequence[Pod], minimum: MinMember, room: PreemptionPlan, now: float
-    ) -> Iterator[Decision]:
-        cluster = self.cluster
+    def _preempt(self, gang: Gang, result: ScheduleResult, now: float) -> Iterator[Decision]:
+        cluster, assignments = self.cluster, result.assignments
         self._rejections.changed(room_freed=True)
-        self._whole.clear()
-        victims = [pod for pod in room.victims if not (self._live and cluster.is_leaving(pod))]
-        rules = LowerPriority(cluster, members[0])
-        cluster.budgets_spent.update(budget.key for pod in victims for budget in rules.budgets_of(pod))
+        victims = [pod for pod in result.victims or () if not (self._live and cluster.disruptions.is_leaving(pod))]
         # Each victim is laid to the first member on its node, or else to the first of all.
-        heirs = {seat.choice.entry: seat.pod.uid for seat in reversed(room.assignments)}
+        heirs = {each.choice.entry: each.pod.uid for each in reversed(assignments)}
         by_heir: dict[str, list[Pod]] = {}
         for pod in victims:
-            by_heir.setdefault(heirs.get(cluster.ledger.node_of[pod.uid], room.assignments[0].pod.uid), []).append(pod)
-        for seat in room.assignments:
-            if seat.pod.uid in by_heir or (self._live and seat.pod.nominated_node != seat.choice.entry.name):
-                yield Preempt(seat.pod, seat.choice.entry.name, tuple(by_heir.get(seat.pod.uid, ())))
+            by_heir.setdefault(heirs.get(cluster.ledger.node_of[pod.uid], assignments[0].pod.uid), []).append(pod)
+            cluster.start_eviction(pod, now if self._live else math.inf)
+        for each in assignments:
+            if each.pod.uid in by_heir or (self._live and each.pod.nominated_node != each.choice.entry.name):
+                yield Preempt(each.pod, each.choice.entry.name, tuple(by_heir.get(each.pod.uid, ())))
         if self._live:
-            cluster.evicting.update((pod.uid, now) for pod in victims)
-            self._promise(room)
-            yield from self._wait(members, FitError(Reason.PREEMPTING, "waiting for preempted pods to end"), now)
+            yield from self._wait(gang, _PREEMPTING, now, assignments)
             return
         for pod in victims:
             cluster.end(pod.uid)
-        assignments = schedule_gang(cluster, members, minimum, {seat.pod.uid: seat.choice for seat in room.assignments})
-        yield from (
-            self._wait(members, assignments, now)
-            if isinstance(assignments, FitError)
-            else self._start(members, assignments)
-        )
+        placed = place_gang(CycleState(cluster, gang), places_of(assignments), diagnosed=True)
+        if isinstance(placed, FitError):
+            yield from self._wait(gang, placed, now)
+        else:
+            yield from self._start(gang, placed, now)
 
-    def _promise(self, room: PreemptionPlan) -> None:
-        for seat in room.assignments:
-            self.cluster.ledger.nominate(seat.pod, seat.choice.entry.name, seat.choice.fit.placement)
-            self._promised[seat.pod.uid] = seat.choice
-        self._rejections.changed()
+    def _reject(self, gang: Gang, error: FitError, now: float, kept: Sequence[Assignment] = ()) -> Iterator[Decision]:
+        if error is UNDIAGNOSED:
+            self.cluster.queue.pass_over([gang.members[0].uid])
+            self._delay.put_off(gang.members[0].uid, now)
+            return
+        if self._live and gang.group:
+            yield from self._evict(self._timeouts.overdue(gang.group, now), now)
+            self._timeouts.favour(gang.group.key, favoured=bool(kept))
+        yield from self._wait(gang, error.adding("Freed room is kept for it.") if kept else error, now, kept)
 
-    def _take_promises(self, members: Sequence[Pod]) -> dict[str, Choice]:
-        """The members' own claims make way for their attempt, in the order in which they were planned."""
-        if not self._promised:
-            return {}
-        uids = {pod.uid for pod in members}
-        taken = {uid: self._promised.pop(uid) for uid in list(self._promised) if uid in uids}
-        for uid in taken:
-            self.cluster.ledger.drop_nomination(uid)
-        return taken
-
-    @contextmanager
-    def _without_lower_claims(self, pod: Pod) -> Iterator[bool]:
-        """Room that is kept for one pod is not kept from a more important one."""
-        ledger = self.cluster.ledger
-        claims = [(entry.name, entry.nominated[uid]) for uid, entry in ledger.nominated_to.items()]
-        lower = [(node, claim) for node, claim in claims if (claim.pod.priority or 0) < (pod.priority or 0)]
-        for _, claim in lower:
-            ledger.drop_nomination(claim.pod.uid)
-        yield bool(lower)
-        for node, claim in lower:
-            ledger.nominate(claim.pod, node, claim.placement)
-
-    def _wait(self, pods: Iterable[Pod], error: FitError, now: float) -> Iterator[Decision]:
-        for pod in pods:
+    def _wait(
+        self, gang: Gang, error: FitError, now: float, nominated: Sequence[Assignment] = ()
+    ) -> Iterator[Decision]:
+        cluster, due = self.cluster, self._timeouts.next_due(gang.members[0].group_key, now)
+        for pod in gang.members:
+            cluster.drop_nomination(pod.uid)
+        for each in nominated:
+            cluster.ledger.nominate(each.pod, each.choice.entry.name, each.choice.fit.placement)
+            self._rejections.changed()
+        for pod in gang.members:
             wait = Wait(pod, error.reason, error.message)
-            retry_at = min(now + _RETRY_AFTER, self._gangs.next_due(pod.group_key, now)) if self._live else math.inf
-            if self.cluster.queue.add_unschedulable(wait, retry_at):
+            if cluster.queue.add_unschedulable(wait, min(now + _RETRY_AFTER, due) if self._live else math.inf):
                 yield wait
 
-    def _doom(self, evictions: Iterable[Evict], now: float) -> Iterator[Evict]:
-        for eviction in list(evictions):
-            self.cluster.evicting[eviction.pod.uid] = now
-            yield eviction
+    def _evict(self, evictions: Iterable[tuple[Pod, str]], now: float) -> Iterator[Evict]:
+        for pod, message in list(evictions):
+            self.cluster.start_eviction(pod, now)
+            yield Evict(pod, message)

@@ -6,7 +6,24 @@ from msgspec import Struct
 
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
-from numafit.model.refusal import Reason
+from numafit.model.refusal import Reason, Refusal
+
+MAY_FIT = "The search gave up before it had tried every arrangement, so one may exist."
+
+Places: TypeAlias = dict[str, tuple[str, tuple[int, ...]]]
+"""By UID, each pod's node and cells, in an order in which they fit."""
+
+
+class FitError(Struct, frozen=True):
+    reason: Reason  # the commonest one
+    message: str
+
+    @classmethod
+    def of(cls, refusal: Refusal | None) -> "FitError | None":
+        return cls(refusal.reason, str(refusal)) if refusal else None
+
+    def adding(self, sentence: str) -> "FitError":
+        return FitError(self.reason, f"{self.message.rstrip('.')}. {sentence}")
 
 
 class Bind(Struct, frozen=True):
@@ -20,7 +37,7 @@ class Bind(Struct, frozen=True):
 
 class Wait(Struct, frozen=True):
     pod: Pod
-    reason: Reason  # the commonest one
+    reason: Reason
     message: str
 
 
@@ -37,4 +54,29 @@ class Evict(Struct, frozen=True):
     message: str
 
 
-Decision: TypeAlias = Bind | Wait | Preempt | Evict
+class GaveUp(Struct, frozen=True):
+    """The pod's decision stands, but its search ended early and may have missed a better one."""
+
+    pod: Pod
+    message: str
+
+
+class Defer(Struct, frozen=True):
+    """This gang's search is long. Call `Cycle.propose` on a copy of the cycle, and pass the result to `accept`."""
+
+    pod: Pod
+    gang: str
+    members: tuple[str, ...]
+
+
+class Proposal(Struct, frozen=True):
+    """The result of a search, by names alone. It is checked against the cluster as it is when it is used."""
+
+    places: Places = {}
+    victims: tuple[str, ...] = ()
+    error: FitError | None = None  # with places, room is kept there
+    gave_up: bool = False
+    wakes: int = 0  # if room has appeared since, a refusal is not the last word
+
+
+Decision: TypeAlias = Bind | Wait | Preempt | Evict | GaveUp | Defer

@@ -1,27 +1,26 @@
 """Answers for kube-scheduler, which has applied the ordinary constraints itself and offers the nodes that passed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
-import numpy as np
 from msgspec import structs
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decisions import Bind
-from numafit.cycle.placement.bind_order import BindOrder
-from numafit.cycle.placement.pod import assume
+from numafit.cycle.placement.bind_order import reserve
+from numafit.cycle.placement.state import assume
 from numafit.engine.fit.result import Fit
 from numafit.engine.search.diagnosis import diagnose
-from numafit.engine.search.index.arrays import Bools
+from numafit.engine.search.filters import OUTSIDE, Filters
 from numafit.engine.search.index.sites import sites_on
-from numafit.engine.search.search import AWAITING_REPORT, Search
+from numafit.engine.search.search import Search
 from numafit.model.pod import Pod
-from numafit.model.refusal import Reason, Refusal
+from numafit.model.refusal import Reason
 
 MOST_PASSED = 100  # each costs an exact fit, and kube-scheduler needs no more to choose from
 BEST, AS_ALIGNED = 10, 8  # scores, of 10
 
-_NOT_OFFERED = Refusal(Reason.NO_NODES, "was not offered")
+_ORDINARY = set(Reason) - {Reason.INVALID}
 _MOST_REASONS = 4
 
 
@@ -29,21 +28,14 @@ class Offer(Search):
     """Valid until the ledger changes."""
 
     def __init__(self, cluster: Cluster, pod: Pod, nodes: Sequence[str]) -> None:
-        super().__init__(cluster.ledger, cluster.config, pod, any_order=True)
-        entries = map(cluster.ledger.entries.get, nodes)
-        self._excluded = np.ones(len(self.arrays.entries), np.bool_)
-        self._excluded[[entry.column for entry in entries if entry and entry.node]] = False
-
-    def filter_masks(self) -> Iterator[tuple[Refusal, Bools]]:
-        yield _NOT_OFFERED, self._excluded
-        if self.pod.problem:
-            yield self.pod.problem, ~self._excluded
+        ledger, offered = cluster.ledger, cluster.ledger.constraints.table.named(nodes)
         # Its view of the ordinary constraints is the better one: it has pods and volumes that are not bound yet.
-        yield from (barrier for barrier in super().filter_masks() if barrier[0] is AWAITING_REPORT)
+        config = cluster.config.ignoring(*_ORDINARY)
+        super().__init__(Filters(ledger, config, pod, offered, any_order=True))
 
     def passing(self, most: int = MOST_PASSED) -> dict[str, Fit]:
         """The most promising nodes that take the pod. It is empty only if no offered node does."""
-        if not len(columns := self.feasible.nonzero()[0]):
+        if not len(columns := self.filters.feasible.nonzero()[0]):
             return {}
         ranked = self._nodes_by_bound(sites_on(self.context, columns))
         fits = ((self.arrays.entries[column].name, self.fit(column, rows)) for _, column, rows in ranked)
@@ -59,11 +51,11 @@ class Offer(Search):
 
     def objection(self) -> str:
         """Why, once nothing has been found."""
-        diagnosis = [each for each in diagnose(self) if each.refusal is not _NOT_OFFERED]
+        diagnosis = [each for each in diagnose(self) if each.refusal is not OUTSIDE]
         return "; ".join(map(str, diagnosis[:_MOST_REASONS])) or "it has not seen these nodes yet"
 
 
-def reserve(cluster: Cluster, uid: str, node: str) -> Bind | str:
+def reserve_on(cluster: Cluster, uid: str, node: str) -> Bind | str:
     """The protocol has no reserve step, so what the filter found may be gone. A text says why not."""
     pod = cluster.pods.get(uid)
     if pod is None or pod.terminating or pod.ended:
@@ -73,4 +65,4 @@ def reserve(cluster: Cluster, uid: str, node: str) -> Bind | str:
     offer = Offer(cluster, pod, (node,))
     if (choice := offer.best()) is None:
         return f"{node} no longer takes the pod: {offer.objection()}"
-    return structs.replace(BindOrder(cluster).send(assume(cluster, pod, choice)), pvcs=())  # it has bound the volumes
+    return structs.replace(reserve(cluster, assume(cluster, pod, choice)), pvcs=())  # it has bound the volumes

@@ -55,7 +55,7 @@ class ApiError(NumafitError):
 
 
 class Client:
-    """Every method raises `ApiError`. A 429 is waited out, and a 401 is retried once with a fresh token."""
+    """Every method raises `ApiError`. Throttling is waited out, and a 401 is retried once with a fresh token."""
 
     def __init__(self, session: aiohttp.ClientSession, poster: Poster, credentials: Credentials) -> None:
         self.credentials = credentials
@@ -181,7 +181,7 @@ class Client:
             if error.status == 401 and not refreshed:
                 credentials.refused(identity)
                 refreshed = True
-            elif error.status == 429 and throttled < _THROTTLED_TRIES:
+            elif error.status == 429 and throttled < _THROTTLED_TRIES and "disruption budget" not in str(error):
                 throttled += 1
                 await _wait_out(response.headers.get("Retry-After", ""))
             else:

@@ -171,6 +171,11 @@ class Constraints(Struct, frozen=True, cache_hash=True):
     plain: bool = True  # it has nothing but `nodes` and `images`, so no other pod or object matters
 
     @property
+    def pod_terms(self) -> tuple[PodTerm | Spread, ...]:
+        """The required ones."""
+        return *self.affinity, *self.anti_affinity, *self.hard_spread
+
+    @property
     def depends_on_pods(self) -> bool:
         """Whether a refused node can become feasible because a pod was added or relabelled."""
         return bool(self.affinity or self.hard_spread)

@@ -1,6 +1,8 @@
 """A pod, as far as scheduling reads it."""
 
+from collections.abc import Container, Hashable
 from enum import Flag, StrEnum, auto
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -35,6 +37,7 @@ class Pod(Struct, frozen=True, kw_only=True):
     constraints: Constraints = Constraints()
     dialect: Dialect = Dialect.NONE
     problem: Refusal | None = None  # keeps it Pending whatever the nodes: a bad annotation, a gate, a resource claim
+    unreadable: str = ""  # why it is not known what a bound pod holds, which closes its node
     notes: tuple[str, ...] = ()  # wishes that cannot be promised; they join the placement's warnings
 
     scheduler: str = ""
@@ -69,3 +72,16 @@ class Pod(Struct, frozen=True, kw_only=True):
     @property
     def ended(self) -> bool:
         return self.phase is Phase.SUCCEEDED or self.phase is Phase.FAILED
+
+
+# Fields that name the pod, tell how it is doing, or matter only once it has a node. Any other makes two pods unlike.
+_IDENTITY = {"uid", "name", "owner", "created", "resource_version", "scheduler", "priority_class"}
+_STATUS = {"node", "nominated_node", "placement", "phase", "admitted", "started", "waiting_message"}
+_ONCE_PLACED = {"dialect", "notes", "preemptable"}
+_LEFT_OUT = {"labels"} | _IDENTITY | _STATUS | _ONCE_PLACED
+_ASKED = attrgetter(*(name for name in Pod.__struct_fields__ if name not in _LEFT_OUT))
+
+
+def pod_signature(pod: Pod, label_keys: Container[str] | None = None) -> Hashable:
+    """Pods that are equal in this get the same answer from the same cluster. `label_keys` are those that matter."""
+    return _ASKED(pod), frozenset(label for label in pod.labels.items() if label_keys is None or label[0] in label_keys)

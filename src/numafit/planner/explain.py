@@ -3,10 +3,10 @@
 from msgspec import structs
 
 from numafit.cycle.cache.cluster import Cluster
+from numafit.cycle.decisions import FitError
 from numafit.cycle.explain.placed import Placed
 from numafit.cycle.explain.pods import explain, find_pod
 from numafit.cycle.explain.waiting import Waiting
-from numafit.cycle.placement.pod import FitError
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.model.errors import InputError
 from numafit.model.refusal import Reason

@@ -1,18 +1,18 @@
 """How many more copies of a workload fit without preempting, and what stops the next."""
 
-from collections import Counter
 from itertools import islice
 
 from msgspec import Struct, structs
 
 from numafit.cycle.cache.cluster import Cluster
-from numafit.cycle.explain.verdicts import barred, by_rule
-from numafit.engine.fit.fit import fit
-from numafit.engine.nodes.node_info import NodeInfo, insufficient
+from numafit.cycle.cache.quota import charge_of
+from numafit.cycle.explain.verdicts import by_rule
+from numafit.engine.fit.result import Fit
+from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.search.diagnosis import NodeGroup, message
+from numafit.engine.search.filters import Filters
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
-from numafit.model.resources import PODS
 from numafit.planner.copies import Workload
 from numafit.planner.planner import Planner
 
@@ -72,19 +72,25 @@ def _nodes_are_independent(cluster: Cluster, pod: Pod) -> bool:
     rules = pod.constraints
     bound_up = rules.depends_on_pods or rules.anti_affinity or rules.ports
     return not (
-        bound_up or rules.claims or rules.disks or rules.inline_volumes or pod.problem or pod.queue in cluster.queues
+        bound_up
+        or rules.claims
+        or rules.disks
+        or rules.inline_volumes
+        or pod.problem
+        or pod.queue in cluster.quota.queues
     )
 
 
 def _node_by_node(cluster: Cluster, pod: Pod, workload: str) -> Count:
     """A fleet can take a million pods that ask for nothing, so each kind of node is filled once and by itself."""
-    twins, copies, answers = cluster.ledger.arrays.equivalence_class, 0, []
+    filters, classes = Filters(cluster.ledger, cluster.config, pod), cluster.ledger.arrays.equivalence_class
     filled: dict[int, tuple[int, Refusal]] = {}
-    for entry, refusal in barred(cluster, pod):
-        if refusal is None:
-            if (twin := int(twins[entry.column])) not in filled:
-                filled[twin] = _fill(entry, pod)
-            count, refusal = filled[twin]
+    copies, answers = 0, []
+    for entry in cluster.ledger.arrays.entries:
+        if (refusal := filters.masked(entry)) is None:
+            if (number := int(classes[entry.column])) not in filled:
+                filled[number] = _fill(filters, entry)
+            count, refusal = filled[number]
             copies += count
         answers.append((entry, refusal))
     diagnosis = [NodeGroup(group.refusal, len(group.entries), group.entries[0].name) for group in by_rule(answers)]
@@ -92,16 +98,15 @@ def _node_by_node(cluster: Cluster, pod: Pod, workload: str) -> Count:
     return Count(workload, copies, 1, reason, message(diagnosis, len(answers)))
 
 
-def _fill(entry: NodeInfo, pod: Pod) -> tuple[int, Refusal]:
-    asked = Counter({PODS: 1}) + Counter(dict(pod.request.total))
-    allocatable = dict(entry.node.allocatable if entry.node else ())
-    free = {name: allocatable.get(name, 0) - entry.requested.get(name, 0) for name in asked}
-    most, state = max(0, min(free[name] // amount for name, amount in asked.items())), entry.state
-    for count in range(most):
-        if isinstance(outcome := fit(state, pod.request), Refusal):
-            return count, outcome
-        before, state = state, state and state.holding(outcome.placement)
-        if state == before:
-            break  # it takes nothing from the cells
-    short = next(name for name, amount in asked.items() if free[name] < (most + 1) * amount)
-    return most, insufficient(short, asked[short], free[short] - most * asked[short])
+def _fill(filters: Filters, entry: NodeInfo) -> tuple[int, Refusal]:
+    pod, count = filters.pod, 0
+    with filters.ledger.overlay():
+        while isinstance(outcome := filters.check(entry), Fit):
+            before, times = entry.state, 1
+            filters.ledger.place(structs.replace(pod, uid=f"copy {count}"), entry.name, outcome.placement)
+            if entry.node and entry.state == before:  # it takes nothing from the cells, so the totals decide
+                allocatable = dict(entry.node.allocatable)
+                times += min((allocatable[name] - entry.requested[name]) // n for name, n in charge_of(pod).items())
+                entry.charge(pod, times - 1)
+            count += times
+    return count, outcome

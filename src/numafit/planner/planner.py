@@ -8,7 +8,8 @@ from msgspec import structs
 
 from numafit.cycle.cache.cluster import Cluster, ModelObject
 from numafit.cycle.cycle import Cycle
-from numafit.cycle.decisions import Bind, Decision, Preempt, Wait
+from numafit.cycle.decisions import Bind, Decision, GaveUp, Preempt, Wait
+from numafit.cycle.explain.moves import as_pending
 from numafit.engine.nodes.published import as_it_stands, published
 from numafit.engine.plugins.config import Config
 from numafit.formats.annotations.markers import is_agent_down
@@ -70,6 +71,8 @@ class Planner:
         """As `apply`, for an object that has already been read."""
         if isinstance(obj, Pod):
             self._replicas.notice(obj, present=True)
+            if obj.unreadable and not obj.ended:
+                self.warnings.append(f"Pod {obj.key}: {obj.unreadable}. Until then {obj.node} takes no pods")
             self._apply_pod(obj)
         elif isinstance(obj, Node | NodeReport):
             self._nodes.set(obj, present=True)
@@ -87,6 +90,7 @@ class Planner:
                 self._drop_pod(self._uids.get(f"{meta.namespace or DEFAULT_NAMESPACE}/{meta.name}", ""))
             elif isinstance(obj := read_object(item, kind), Node | NodeReport):
                 self._nodes.set(obj, present=False)
+                self._evacuate(obj.name)
             elif obj is not None:
                 self.cluster.delete(obj)
 
@@ -152,6 +156,20 @@ class Planner:
                 pod = structs.replace(pod, node=home.name, placement=placement)
         cluster.apply(pod)
 
+    def _evacuate(self, name: str) -> None:
+        """Kubernetes deletes the pods of a node that is gone, and their controllers make new ones."""
+        cluster, entry = self.cluster, self.cluster.ledger.entries.get(name)
+        for uid in list(entry.pods) if entry and entry.node is None else ():
+            pod = cluster.given[uid]
+            if pod.terminating or pod.owner.startswith(("DaemonSet/", "Node/")):
+                self._drop_pod(uid)
+            elif pod.node and not pod.owner:
+                self._drop_pod(uid)
+                self.warnings.append(f"Pod {pod.key} is lost with its node {name}, since no controller brings it back")
+            else:
+                cluster.end(uid)
+                cluster.apply(as_pending(pod))
+
     def _drop(self, objects: Iterable[ModelObject]) -> None:
         for obj in list(objects):
             if isinstance(obj, Pod):
@@ -173,6 +191,9 @@ def _record(results: dict[str, PlannedPod], decision: Decision, turn: int) -> No
         results[pod.uid] = PlannedPod(pod, decision.node, decision.placement, planned.preempts, turn=turn)
     elif isinstance(decision, Wait):
         results[pod.uid] = PlannedPod(pod, reason=decision.reason, message=decision.message, turn=turn)
+    elif isinstance(decision, GaveUp) and planned.node:
+        placement = structs.replace(planned.placement, warnings=(*planned.placement.warnings, decision.message))
+        results[pod.uid] = structs.replace(planned, placement=placement)
     elif isinstance(decision, Preempt):
         # A victim that this very plan placed never ran, so it is only left without a node.
         evicted = tuple(victim.key for victim in decision.victims if victim.uid not in results)

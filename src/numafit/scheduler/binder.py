@@ -11,7 +11,7 @@ from numafit.formats.core.pod import read_pod
 from numafit.kube.client import ApiError, Client, Object, backoff
 from numafit.kube.resources import PODS
 from numafit.model.errors import InputError, NumafitError
-from numafit.model.pod import Pod
+from numafit.model.pod import Pod, pod_signature
 from numafit.scheduler.fence import touch
 from numafit.scheduler.volumes import provision
 
@@ -22,7 +22,7 @@ _TRIES = 5
 
 
 class Binding(Struct, frozen=True):
-    pod: Pod
+    pod: Pod  # as it was read
     node: str
     annotations: dict[str, str]
     in_order: bool = False  # one at a time on its node, because the kubelet's choice depends on the order
@@ -159,10 +159,6 @@ def _body(binding: Binding, version: str) -> Object:
 def _asks_the_same(document: Object, planned: Pod) -> bool:
     """Whether the plan still holds. A status patch, ours or anyone's, must not cost a pod its turn."""
     try:
-        return _wishes(read_pod(document)) == _wishes(planned)
+        return pod_signature(pod := read_pod(document)) == pod_signature(planned) and not pod.ended
     except InputError:
         return False
-
-
-def _wishes(pod: Pod) -> tuple[object, ...]:
-    return pod.request, pod.constraints, pod.labels, pod.problem, pod.terminating, pod.ended

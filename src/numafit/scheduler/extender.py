@@ -11,7 +11,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct, field
 
-from numafit.cycle.extender import Offer, reserve
+from numafit.cycle.extender import Offer, reserve_on
 from numafit.formats.core.pod import read_pod
 from numafit.kube.client import JSON, ApiError, Client, Object
 from numafit.model.errors import InputError, NumafitError
@@ -116,7 +116,7 @@ class Extender:
                 break
             await asyncio.sleep(_WATCH_LAG / _LOOKS)
         self._check_leading()
-        decision = reserve(self._cluster, asked.pod_uid, asked.node)
+        decision = reserve_on(self._cluster, asked.pod_uid, asked.node)
         if isinstance(decision, str):
             raise NumafitError(decision)
         binding = self._scheduler.bind(decision)

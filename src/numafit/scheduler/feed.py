@@ -70,15 +70,17 @@ class Feed:
         uid = document["metadata"]["uid"]
         try:
             new = read_object(document, kind)
-            self.unreadable.pop(uid, None)
+            complaint = f"Pod {new.key}: {new.unreadable}" if isinstance(new, Pod) and new.unreadable else ""
             if not (isinstance(new, Pod) and uid in self._objects):  # what a pod asks for hardly changes
                 for warning in self._fields.fresh(document, kind):
                     log.warning("a field is not followed", extra={"warning": warning})
         except InputError as error:
-            if self.unreadable.get(uid) != str(error):
-                log.warning("cannot read an object", extra={"error": str(error)})
-            self.unreadable[uid] = str(error)
+            complaint = str(error)
             new = _stand_in(document, error) if document["kind"] == resources.PODS.kind else None
+        if complaint != self.unreadable.pop(uid, "") and complaint:
+            log.warning("cannot read an object", extra={"error": complaint})
+        if complaint:
+            self.unreadable[uid] = complaint
         self._set(uid, new, document)
 
     def _deleted(self, document: Object) -> None:

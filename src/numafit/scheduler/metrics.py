@@ -39,6 +39,7 @@ class Metrics(Collector):
         self._gathered: list[Metric] = []
         self.attempts = dict.fromkeys(("scheduled", "unschedulable", "error"), 0)
         self.removals = dict.fromkeys(("preempted", "evicted"), 0)
+        self.searches = dict.fromkeys(("deferred", "gave-up"), 0)
         self.registry = registry = CollectorRegistry()
         self.latency = Histogram(
             "numafit_pod_scheduling_seconds",
@@ -67,6 +68,7 @@ class Metrics(Collector):
         broken = sum(not watch.connected for watch in feed.watches.values())
         yield _by(CounterMetricFamily, "schedule_attempts", "Attempts to place a pod.", "result", self.attempts)
         yield _by(CounterMetricFamily, "removed_pods", "Pods that the scheduler removed.", "cause", self.removals)
+        yield _by(CounterMetricFamily, "long_searches", "Searches that ran aside or gave up.", "result", self.searches)
         yield _by(GaugeMetricFamily, "pending_pods", "Pods with no node, by commonest refusal.", "reason", pending)
         for name, text, value in (
             ("mispredictions", "Pods that the kubelet placed otherwise.", cluster.ledger.mispredictions),

@@ -1,4 +1,4 @@
-"""Events and pod conditions, as kube-scheduler writes them, and the removal of victims."""
+"""Events and pod conditions, as kube-scheduler writes them."""
 
 import time
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from numafit.kube.client import STRATEGIC_PATCH, ApiError, Client, Object, timestamp
 from numafit.kube.resources import EVENTS, PODS
 from numafit.model.pod import Pod
+from numafit.scheduler.evictor import Evictor
 from numafit.scheduler.write_queue import WriteQueue
 
 _LONGEST_NOTE = 1024  # bytes
@@ -24,10 +25,16 @@ class Reporter:
     """`still_waiting(uid)` gives the pod as last seen, or None once it is placed or gone."""
 
     def __init__(
-        self, client: Client, identity: str, binding: Callable[[], bool], still_waiting: Callable[[str], Pod | None]
+        self,
+        client: Client,
+        identity: str,
+        binding: Callable[[], bool],
+        still_waiting: Callable[[str], Pod | None],
+        eviction_failed: Callable[[Pod, str], None],
     ) -> None:
         self._client, self._identity, self._still_waiting = client, identity, still_waiting
         self.urgent = WriteQueue()
+        self._evictor = Evictor(client, self.urgent, eviction_failed)
         self._routine = WriteQueue(gives_way=binding)
         # The numbers in a refusal move with every pod that comes or goes, and that must not flood the API server.
         self._rewording = WriteQueue(gives_way=lambda: True)
@@ -64,15 +71,15 @@ class Reporter:
             writes = self._rewording if pod.waiting_message else self._routine
         writes.put(("PodScheduled", pod.uid), partial(self._write_verdict, pod.uid))
 
-    def preempt(self, victim: Pod, preemptor: Pod, node: str) -> None:
+    def preempt(self, victim: Pod, preemptor: Pod, node: str, has_budget: bool) -> None:
         message = f"{preemptor.scheduler}: preempting to accommodate a higher priority pod"
-        self.urgent.put(("remove", victim.uid), partial(self._remove, victim, "PreemptionByScheduler", message))
         note = f"Preempted by pod {preemptor.uid} on node {node}"
-        self._event(victim, "Normal", "Preempted", "Preempting", note, preemptor)
+        event = partial(self._event, victim, "Normal", "Preempted", "Preempting", note, preemptor)
+        self._evictor.remove(victim, "PreemptionByScheduler", message, event, has_budget=has_budget)
 
-    def evict(self, pod: Pod, message: str) -> None:
-        self.urgent.put(("remove", pod.uid), partial(self._remove, pod, "EvictionByScheduler", message))
-        self._event(pod, "Warning", "Evicted", "Evicting", message)
+    def evict(self, pod: Pod, message: str, has_budget: bool) -> None:
+        event = partial(self._event, pod, "Warning", "Evicted", "Evicting", message)
+        self._evictor.remove(pod, "EvictionByScheduler", message, event, has_budget=has_budget)
 
     async def _write_verdict(self, uid: str) -> None:
         pod, verdict = self._still_waiting(uid), self._verdicts.get(uid)
@@ -95,19 +102,6 @@ class Reporter:
                 self._event(pod, "Warning", "FailedScheduling", "Scheduling", verdict.message)
         if self._verdicts.get(uid) is verdict:
             self.forget(uid)
-
-    async def _remove(self, pod: Pod, reason: str, message: str) -> None:
-        condition = {"type": "DisruptionTarget", "status": "True", "reason": reason, "message": message}
-        patch = {
-            "metadata": {"uid": pod.uid},
-            "status": {"conditions": [condition | {"lastTransitionTime": timestamp()}]},
-        }
-        try:
-            await self._client.send("PATCH", PODS.path(pod.name, pod.namespace, "status"), patch, STRATEGIC_PATCH)
-            await self._client.delete(PODS.path(pod.name, pod.namespace), pod.uid)
-        except ApiError as error:
-            if not (error.status in (409, 422) and "uid" in str(error).lower()):  # its name is another pod's by now
-                raise
 
     def _event(self, pod: Pod, type_: str, reason: str, action: str, note: str, related: Pod | None = None) -> None:
         write = partial(self._write_event, pod, type_, reason, action, note, related, time.time_ns())

@@ -2,18 +2,21 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Collection
+from functools import partial
 
 from msgspec import structs
 
 from numafit.cycle.cache.cluster import Cluster, ModelObject
 from numafit.cycle.cycle import Cycle
-from numafit.cycle.decisions import Bind, Decision, Evict, Preempt, Wait
+from numafit.cycle.decisions import MAY_FIT, Bind, Decision, Defer, Evict, FitError, GaveUp, Preempt, Proposal, Wait
 from numafit.engine.plugins.config import Config
 from numafit.kube.client import Client, Object
 from numafit.kube.resources import VOLCANO_QUEUES
 from numafit.model.batch import PodGroup, Queue
+from numafit.model.errors import NumafitError
 from numafit.model.placement import Mode
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
@@ -21,6 +24,7 @@ from numafit.scheduler.annotations import binding_annotations, plugin_lists
 from numafit.scheduler.binder import Binder, Binding, Outcome
 from numafit.scheduler.feed import Feed
 from numafit.scheduler.fence import Fence
+from numafit.scheduler.forked import forked
 from numafit.scheduler.groups import Groups
 from numafit.scheduler.marker import has_marker
 from numafit.scheduler.metrics import Metrics
@@ -43,6 +47,8 @@ class Scheduler:
         self._names, self._has_lease = names, has_lease
         self._in_office = self._draining = False
         self._wake = asyncio.Event()
+        self._deferred: dict[str, Defer] = {}  # by gang, in order
+        self._has_deferred = asyncio.Event()
         self._sent: set[str] = set()  # reserved pods that the binder was given
         self._first_seen: dict[str, float] = {}  # of unbound pods
         self._own_plugins: dict[str, dict[str, str]] = {}  # of the few unbound pods that require NRI plugins
@@ -50,7 +56,9 @@ class Scheduler:
         self.feed = Feed(client, self.cluster, self._observe, self._wake.set)
         self.binder = Binder(client, self.holds_office, self._binding_done)
         self.fence = Fence(client, self._may_bind)
-        self.reporter = Reporter(client, identity, lambda: self.binder.backlog > 0, self._still_waiting)
+        self.reporter = Reporter(
+            client, identity, lambda: self.binder.backlog > 0, self._still_waiting, self._eviction_failed
+        )
         self.metrics = Metrics(self.cluster, self.feed, self.reporter.write_queues, self.leading)
         self._groups = Groups(client, names, self.reporter.urgent)
 
@@ -70,13 +78,22 @@ class Scheduler:
         # On a pin node too, the kubelet hands out devices and managed memory in the order of arrival.
         in_order = placement.mode is Mode.PREDICT or any(each.blocks or each.devices for each in placement.containers)
         self._sent.add(pod.uid)
-        return self.binder.submit(Binding(pod, node, annotations, in_order, decision.pvcs, placement.warnings))
+        return self.binder.submit(
+            Binding(self.cluster.given[pod.uid], node, annotations, in_order, decision.pvcs, placement.warnings)
+        )
 
     async def schedule(self) -> None:
         """One term as the leader, until cancelled. Bindings that are under way go on until `stand_down`."""
         cycle = Cycle(self.cluster, live=True)
+        self._deferred.clear()
         self._in_office = self.cluster.room_changed = True
+        self.cluster.queue.retry(self.cluster.queue.pods)  # the last term may have left some with their search
         self._groups.review_all()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._search_aside(cycle))
+            await self._run(cycle)
+
+    async def _run(self, cycle: Cycle) -> None:
         while True:
             self._wake.clear()
             if self.leading() and self.binder.backlog <= _PLAN_AHEAD - _STEP:
@@ -86,6 +103,25 @@ class Scheduler:
                     await asyncio.sleep(0)
                     continue
             await self._wake.wait()
+
+    async def _search_aside(self, cycle: Cycle) -> None:
+        """Long searches run one at a time in a copy of this process, so that nothing else waits for them."""
+        while True:
+            while not self._deferred:
+                self._has_deferred.clear()
+                await self._has_deferred.wait()
+            deferred, began = self._deferred.pop(next(iter(self._deferred))), time.monotonic()
+            try:
+                proposal = await forked(partial(cycle.propose, deferred, time.time()), Proposal)
+            except NumafitError as error:
+                log.error("a search failed", extra={"pod": deferred.pod.key, "error": str(error)})
+                proposal = Proposal(error=FitError(Reason.INVALID, f"numafit's search failed: {error}"))
+            if again := self._deferred.pop(deferred.gang, None):  # it has changed, so a refusal is not the last word
+                deferred, proposal = again, structs.replace(proposal, wakes=-1)
+            cycle.accept(deferred, proposal)
+            self._wake.set()
+            # A gang that cannot start is searched again whenever room appears, and must not take a whole core.
+            await asyncio.sleep((time.monotonic() - began) * (proposal.error is not None))
 
     async def keep_time(self) -> None:
         while True:
@@ -107,8 +143,8 @@ class Scheduler:
         self._sent.clear()
         self._free_unsent()
         for uid in list(self.cluster.ledger.nominated_to):
-            self.cluster.ledger.drop_nomination(uid)
-        self.cluster.evicting.clear()
+            self.cluster.drop_nomination(uid)
+        self.cluster.expire_evictions(math.inf)
 
     def _may_bind(self, document: Object) -> bool:
         return document["spec"].get("schedulerName") in self._names or has_marker(document)
@@ -118,12 +154,12 @@ class Scheduler:
             return cycle.step(time.time(), _STEP)
         except Exception:
             # A pod that trips a bug is set aside. A failure that no pod explains ends the process.
-            pod = self.cluster.pods.get(self.cluster.queue.peek() or "")
+            pod = self.cluster.next_pod()
             if pod is None or pod.problem:
                 raise
             log.exception("cannot schedule a pod", extra={"pod": pod.key})
             self._free_unsent()
-            self.cluster.apply(structs.replace(pod, problem=_CRASHED))
+            self.cluster.apply(structs.replace(self.cluster.given[pod.uid], problem=_CRASHED))
             return []
 
     def _free_unsent(self) -> None:
@@ -140,14 +176,32 @@ class Scheduler:
             case Preempt(pod, node, victims):
                 for victim in victims:
                     log.info("preempting", extra={"pod": victim.key, "preemptor": pod.key})
-                    self.reporter.preempt(victim, pod, victim.node or node)
+                    self.reporter.preempt(victim, pod, victim.node or node, self._has_budget(victim))
                 self.metrics.removals["preempted"] += len(victims)
                 if wait := self.cluster.queue.unschedulable.get(pod.uid):
                     self._report(wait)
             case Evict(pod, message):
                 log.warning("evicting", extra={"pod": pod.key, "cause": message})
-                self.reporter.evict(pod, message)
+                self.reporter.evict(pod, message, self._has_budget(pod))
                 self.metrics.removals["evicted"] += 1
+            case GaveUp(pod, message):
+                log.warning("a search gave up", extra={"pod": pod.key, "detail": message})
+                self.metrics.searches["gave-up"] += 1
+                if pod.uid in self.cluster.ledger.nominated_to and message != MAY_FIT:  # which its condition says
+                    self.reporter.warn(pod, (message,))
+            case Defer():
+                self.metrics.searches["deferred"] += 1
+                self._deferred[decision.gang] = decision
+                self._has_deferred.set()
+
+    def _has_budget(self, pod: Pod) -> bool:
+        """The Eviction API refuses every pod that has several budgets, so those are deleted on our own count."""
+        return len(self.cluster.disruptions.covering(pod)) == 1
+
+    def _eviction_failed(self, pod: Pod, cause: str) -> None:
+        log.warning("cannot evict", extra={"pod": pod.key, "error": cause})
+        self.cluster.fail_eviction(pod, time.time())
+        self._wake.set()
 
     def _report(self, wait: Wait) -> None:
         kept = self.cluster.ledger.nominated_to.get(wait.pod.uid) if wait.reason is Reason.PREEMPTING else None

@@ -2,11 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeAlias, TypeVar
 
 from msgspec import structs
 
+from numafit.cycle.cache.disruptions import Disruptions
+from numafit.cycle.cache.quota import Quota
 from numafit.cycle.gangs.min_member import MinMember
 from numafit.cycle.queue.scheduling_queue import Order, SchedulingQueue
 from numafit.engine.constraints import ClusterObject
@@ -15,7 +18,7 @@ from numafit.engine.nodes.published import published
 from numafit.engine.plugins.config import Config
 from numafit.model.batch import DisruptionBudget, PodGroup, PriorityClass, Queue
 from numafit.model.node import Node
-from numafit.model.pod import Phase, Pod
+from numafit.model.pod import Phase, Pod, pod_signature
 from numafit.model.report import NodeReport
 
 T = TypeVar("T")
@@ -32,23 +35,34 @@ class Cluster:
     def __init__(self, config: Config, scheduler_names: Collection[str] | None = None) -> None:
         """With no `scheduler_names`, every pending pod is ours to place."""
         self.config = config
-        self.ledger = Ledger()
+        self.quota = Quota()
+        self.ledger = Ledger(self.quota.count, self._count_member)
         self.queue = SchedulingQueue(self._order)
-        self.pods: dict[str, Pod] = {}  # by UID, with priority and queue filled in
+        self.disruptions = Disruptions(
+            lambda: self.pods.values(), lambda pod: bool(pod.node or pod.uid in self.assumed)
+        )
+        self.given: dict[str, Pod] = {}  # by UID, as they came
+        self.pods: dict[str, Pod] = {}  # with priority and queue filled in
         self.groups: dict[str, PodGroup] = {}
-        self.queues: dict[str, Queue] = {}
-        self.budgets: dict[str, DisruptionBudget] = {}
-        self.budgets_spent: Counter[str] = Counter()  # evictions that a budget's status does not show yet
         self.assumed: set[str] = set()  # pods that we placed, whose Binding we have not seen
-        self.evicting: dict[str, float] = {}  # pods that we asked to have evicted, and when
         self.conflicted: set[str] = set()  # nodes whose report lists a placement that is not enforced
         self.room_changed = False  # since waiting pods were last tried
         self.pods_changed = False  # likewise: pods were added, which only some constraints care about
         self._names = scheduler_names
         self._classes = {each.name: each for each in _BUILT_IN_CLASSES}
-        self._given: dict[str, Pod] = {}  # as they came
         self._members: dict[str, dict[str, None]] = {}
-        self._short: dict[str, bool] = {}
+        self._minimums: dict[str, MinMember] = {}  # a cache
+        self._changed_groups: set[str] = set()  # since the queue was last ordered
+        self._short: set[str] = set()  # the gangs that it has as cut short
+
+    @contextmanager
+    def overlay(self) -> Iterator[None]:
+        """Whatever is applied, deleted or scheduled inside is undone at its end."""
+        with self.ledger.overlay() as overlay:
+            for part in (self, self.queue, self.quota, self.disruptions, self.ledger.mix):
+                overlay.save(part)
+            self.disruptions.reindex()
+            yield
 
     def apply(self, obj: ModelObject) -> None:
         """Add an object, or take a newer copy of it."""
@@ -63,19 +77,23 @@ class Cluster:
             self._set(obj, present=False)
             return
         if known := self.pods.pop(obj.uid, None):
-            del self._given[obj.uid]
-            self._leave(known)
+            del self.given[obj.uid]
+            self._count(known, None)
         self._vacate(obj.uid, may_run_on=not obj.ended)
-        self.evicting.pop(obj.uid, None)
+        self.disruptions.finish(obj.uid)
         if obj.node and (obj.ended or (known and known.ended)):
-            self.ledger.mark_ended(obj, exists=False)
+            self.ledger.mark_ended(obj.node, obj.uid)
 
     def end(self, uid: str) -> None:
         """Delete a pod that is known to have stopped."""
-        home = self.ledger.node_of.get(uid)
-        self.delete(
-            structs.replace(self.pods[uid], phase=Phase.FAILED, node=home.name if home else self.pods[uid].node)
-        )
+        pod, host = self.pods[uid], self.ledger.node_of.get(uid)
+        self.delete(structs.replace(pod, phase=Phase.FAILED, node=host.name if host else pod.node))
+
+    def assume(self, uid: str) -> None:
+        """The ledger has placed it, and its Binding is about to be sent."""
+        self.assumed.add(uid)
+        self.queue.remove(uid)
+        self.pods_changed = True
 
     def forget(self, uid: str) -> None:
         """Its Binding failed for certain: free its reservation, and try it again after a back-off."""
@@ -90,6 +108,34 @@ class Cluster:
 
     def set_config(self, config: Config) -> None:
         self.config, self.room_changed = config, True
+        self.queue.reorder(self.queue.pods)
+
+    def drop_nomination(self, uid: str) -> None:
+        self.room_changed |= uid in self.ledger.nominated_to
+        self.ledger.drop_nomination(uid)
+
+    def start_eviction(self, pod: Pod, now: float) -> None:
+        self.disruptions.start(pod, now)
+        self._outdate(pod.group_key)
+
+    def fail_eviction(self, pod: Pod, now: float) -> None:
+        self.disruptions.fail(pod.uid, now)
+        self._outdate(pod.group_key)
+        self.room_changed = True
+
+    def expire_evictions(self, now: float) -> None:
+        for pod in filter(None, map(self.pods.get, self.disruptions.evicting)):
+            self._outdate(pod.group_key)
+        self.disruptions.expire(now)
+        self.room_changed = True
+
+    def next_pod(self) -> Pod | None:
+        while self._changed_groups:
+            group = self.groups.get(key := self._changed_groups.pop())
+            if (key in self._short) != bool(group and (minimum := self.min_member(group)).started and not minimum.met):
+                self._short ^= {key}
+                self.queue.reorder(self._members.get(key, ()))
+        return self.pods.get(self.queue.peek() or "")
 
     def members(self, group_key: str) -> list[Pod]:
         return [self.pods[uid] for uid in self._members.get(group_key, ())]
@@ -100,11 +146,13 @@ class Cluster:
         return [
             pod
             for pod in self.members(group_key)
-            if pod.phase is Phase.SUCCEEDED or (pod.uid in node_of and not self.is_leaving(pod))
+            if pod.phase is Phase.SUCCEEDED or (pod.uid in node_of and not self.disruptions.is_leaving(pod))
         ]
 
-    def is_leaving(self, pod: Pod) -> bool:
-        return pod.terminating or pod.uid in self.evicting
+    def min_member(self, group: PodGroup) -> MinMember:
+        if group.key not in self._minimums:
+            self._minimums[group.key] = MinMember(group, Counter(pod.task for pod in self.counted_members(group.key)))
+        return self._minimums[group.key]
 
     def _set(self, obj: ModelObject, *, present: bool) -> None:
         changed = True
@@ -116,44 +164,38 @@ class Cluster:
                 self.conflicted.add(obj.name)
         elif isinstance(obj, PodGroup):
             if changed := _store(self.groups, obj.key, obj if present else None):
+                self._outdate(obj.key)
                 self._reapply(self._members.get(obj.key, ()))
         elif isinstance(obj, PriorityClass):
             if changed := _store(self._classes, obj.name, obj if present else None):
-                self._reapply(uid for uid, pod in self._given.items() if pod.priority is None or pod.group)
+                self._reapply(uid for uid, pod in self.given.items() if pod.priority is None or pod.group)
         elif isinstance(obj, Queue):
-            changed = _store(self.queues, obj.name, obj if present else None)
+            changed = _store(self.quota.queues, obj.name, obj if present else None)
         elif isinstance(obj, DisruptionBudget):
-            if changed := _store(self.budgets, obj.key, obj if present else None):
-                self.budgets_spent.pop(obj.key, None)
+            changed = self.disruptions.set_budget(obj.key, obj if present else None)
         elif not isinstance(obj, Pod):
             self.ledger.set_object(obj, present=present)
         self.room_changed |= changed
 
     def _reapply(self, uids: Iterable[str]) -> None:
         for uid in list(uids):
-            self._apply_pod(self._given[uid])
+            self._apply_pod(self.given[uid])
 
     def _apply_pod(self, given: Pod) -> None:
         uid, pod = given.uid, self._resolved(given)
         old = self.pods.get(uid)
-        self.pods[uid], self._given[uid] = pod, given
-        if old is None or (old.request, old.ended, old.group) != (pod.request, pod.ended, pod.group):
-            if old:
-                self._leave(old)
-            self._join(pod)
-        self._short.pop(pod.group_key, None)
+        self.pods[uid], self.given[uid] = pod, given
+        self._count(old, pod)
 
-        home = self.ledger.node_of.get(uid)
+        host = self.ledger.node_of.get(uid)
         if pod.ended:
             self._vacate(uid)
             if pod.node:
-                self.ledger.mark_ended(pod, exists=True)
+                self.ledger.mark_ended(pod.node, uid, pod)
                 self.room_changed |= old is None or not old.ended
-        elif old and home and self._stays(old, pod):
-            self.room_changed |= self.ledger.update(pod) or (old.labels, old.terminating) != (
-                pod.labels,
-                pod.terminating,
-            )
+        elif old and host and self._stays(old, pod):
+            relabelled = (old.labels, old.terminating, old.queue) != (pod.labels, pod.terminating, pod.queue)
+            self.room_changed |= self.ledger.update(pod) or relabelled
             if pod.node:
                 self.assumed.discard(uid)
                 self.queue.forget(uid)
@@ -163,43 +205,55 @@ class Cluster:
             self.pods_changed = True
         elif not self._is_ours(pod):
             self._vacate(uid)
-        elif home or old is None or uid not in self.queue.pods or _what_it_asks(old) != _what_it_asks(pod):
-            if home:
+        elif host or old is None or uid not in self.queue.pods or pod_signature(old) != pod_signature(pod):
+            if host:
                 self._vacate(uid)
             self.queue.add(uid)
+        if old and uid in self.queue.pods:
+            self.queue.reorder([uid])
 
     def _stays(self, old: Pod, pod: Pod) -> bool:
         """Whether a placed pod keeps what the ledger has for it."""
-        home = self.ledger.node_of[pod.uid]
+        host = self.ledger.node_of[pod.uid]
         if pod.uid not in self.assumed:
-            return (old.node, old.placement) == (pod.node, pod.placement)
+            return (old.node, old.placement, old.unreadable) == (pod.node, pod.placement, pod.unreadable)
         if not pod.node:
             return True  # its Binding may yet arrive
-        return pod.node == home.name and pod.placement == published(home, home.pods[pod.uid].placement)
+        return pod.node == host.name and pod.placement == published(host, host.pods[pod.uid].placement)
 
     def _vacate(self, uid: str, *, may_run_on: bool = False) -> None:
         if uid in self.ledger.node_of:
             self.ledger.remove(uid, may_run_on=may_run_on)
             self.room_changed = True
-        self.room_changed |= self.ledger.drop_nomination(uid) is not None
+        self.drop_nomination(uid)
         if uid not in self.assumed or uid not in self.pods or self.pods[uid].node:
             self.queue.forget(uid)
         self.assumed.discard(uid)
-        self._short.clear()
 
-    def _join(self, pod: Pod) -> None:
-        if not pod.ended:
-            self.ledger.mix.count(pod.request, 1)
-        if pod.group:
-            self._members.setdefault(pod.group_key, {})[pod.uid] = None
+    def _count(self, old: Pod | None, new: Pod | None) -> None:
+        same = old and new and (old.request, old.ended, old.group) == (new.request, new.ended, new.group)
+        for pod, sign in ((old, -1), (new, 1)):
+            if pod is None:
+                continue
+            self.disruptions.labelled.count(pod, "", sign)
+            self._outdate(pod.group_key)
+            if not (same or pod.ended):
+                self.ledger.mix.count(pod.request, sign)
+            if pod.group and not same:
+                self._members.setdefault(pod.group_key, {})[pod.uid] = None
+                if sign < 0:
+                    del self._members[pod.group_key][pod.uid]
+                if not self._members[pod.group_key]:
+                    del self._members[pod.group_key]
 
-    def _leave(self, pod: Pod) -> None:
-        if not pod.ended:
-            self.ledger.mix.count(pod.request, -1)
-        if pod.group:
-            del self._members[pod.group_key][pod.uid]
-            if not self._members[pod.group_key]:
-                del self._members[pod.group_key]
+    def _count_member(self, pod: Pod, sign: int) -> None:
+        if pod.group and not (sign > 0 and (known := self._minimums.get(pod.group_key)) and known.met):
+            self._outdate(pod.group_key)
+
+    def _outdate(self, group_key: str) -> None:
+        if group_key:
+            self._minimums.pop(group_key, None)
+            self._changed_groups.add(group_key)
 
     def _is_ours(self, pod: Pod) -> bool:
         return not pod.terminating and (self._names is None or pod.scheduler in self._names)
@@ -223,12 +277,9 @@ class Cluster:
         """A gang that was cut short goes first, since it holds room that it cannot use."""
         pod = self.pods[uid]
         group = self.groups.get(pod.group_key) if pod.group else None
-        if group and group.key not in self._short:
-            counted_members = self.counted_members(group.key)
-            self._short[group.key] = bool(counted_members) and not MinMember(group, counted_members).met
         created = min(pod.created or math.inf, (group and group.created) or math.inf)
         priority = (pod.priority or 0) * self.config.rules.priority_order
-        return not (group and self._short[group.key]), -priority, created
+        return pod.group_key not in self._short, -priority, created
 
 
 def _store(table: dict[str, T], key: str, value: T | None) -> bool:
@@ -239,7 +290,3 @@ def _store(table: dict[str, T], key: str, value: T | None) -> bool:
     else:
         table[key] = value
     return changed
-
-
-def _what_it_asks(pod: Pod) -> tuple[object, ...]:
-    return pod.request, pod.constraints, pod.labels, pod.problem, pod.priority, pod.group, pod.queue

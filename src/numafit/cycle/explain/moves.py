@@ -1,18 +1,20 @@
 """Which pods would have to make way for a waiting one, and whether they are its own predecessors."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import islice
 
 from msgspec import structs
 
 from numafit.cycle.explain.remedies import Case, Change, Move, Remedy, remedy
 from numafit.cycle.explain.verdicts import closeness
-from numafit.cycle.placement.pod import assume, assume_again
-from numafit.cycle.preemption.node_victims import fits_once_empty
+from numafit.cycle.gangs.admission import Gang
+from numafit.cycle.placement.gang import place_gang
+from numafit.cycle.placement.state import CycleState, assume
 from numafit.cycle.preemption.plan import plan_preemption
 from numafit.cycle.preemption.policy import EvictionPolicy
+from numafit.cycle.preemption.victim_search import fits_once_empty
 from numafit.engine.nodes.node_info import NodeInfo
-from numafit.engine.search.search import Search
 from numafit.model.pod import Phase, Pod
 from numafit.model.refusal import Reason, Refusal
 
@@ -20,15 +22,6 @@ _NODES_SEARCHED = 64  # the nearest misses, beside one for each member of a gang
 _NO_POD_CAUSES = frozenset((Reason.UNSCHEDULABLE, Reason.TAINT, Reason.NODE_AFFINITY, Reason.VOLUME))
 
 Answers = list[tuple[NodeInfo, Refusal]]
-
-
-class _Among(EvictionPolicy):
-    def __init__(self, case: Case, uids: set[str]) -> None:
-        super().__init__(case.cluster, case.pod)
-        self._uids = uids
-
-    def may_go(self, pod: Pod) -> bool:
-        return pod.uid in self._uids and super().may_go(pod)
 
 
 def moving_others(case: Case, answers: Answers) -> Iterator[Remedy]:
@@ -67,28 +60,28 @@ def _making_way(case: Case, answers: Answers, may_go: Callable[[Pod], bool]) -> 
     cluster, ledger = case.cluster, case.cluster.ledger
     ranked = sorted(answers, key=lambda answer: -closeness(answer[1]))
     movable = (
-        uids
+        entry
         for entry, refusal in ranked
         if refusal.reason not in _NO_POD_CAUSES and fits_once_empty(entry, case.pod)
-        if (uids := [uid for uid, resident in entry.pods.items() if may_go(resident.pod)])
+        if any(may_go(each.pod) for each in entry.pods.values())
     )
-    rules = _Among(case, {uid for uids in islice(movable, _NODES_SEARCHED + len(case.members)) for uid in uids})
-    room = plan_preemption(cluster, case.members, case.minimum, rules)
-    if not (room and room.victims):
+    uids = {uid for entry in islice(movable, _NODES_SEARCHED + len(case.gang.members)) for uid in entry.pods}
+    policy = partial(EvictionPolicy, cluster, case.pod, lambda pod: pod.uid in uids and may_go(pod))
+    plan = plan_preemption(CycleState(cluster, case.gang), policy)
+    if not (plan and plan.victims):
         return None
-    node_of, moves = {pod.uid: ledger.node_of[pod.uid].name for pod in room.victims}, []
-    with ledger.trial():
-        for victim in room.victims:
+    hosts, moves = {pod.uid: ledger.node_of[pod.uid].name for pod in plan.victims}, []
+    with ledger.overlay():
+        for victim in plan.victims:
             ledger.remove(victim.uid)
-        for seat in room.assignments:
-            assume_again(cluster, seat.pod, seat.choice)
-        for victim in room.victims:
-            anew = as_pending(victim)
-            if choice := Search(ledger, cluster.config, anew).best():
-                assume(cluster, anew, choice)
-            moves.append(Move(victim.key, node_of[victim.uid], choice.entry.name if choice else None))
-    return structs.replace(remedy(Change.MOVE, "", case.choice_among(room.assignments)), moves=tuple(moves))
+        for each in plan.assignments:
+            assume(cluster, each.pod, each.choice)
+        for victim in plan.victims:
+            placed = place_gang(CycleState(cluster, Gang([as_pending(victim)])))
+            to = placed[0].choice.entry.name if isinstance(placed, list) else None
+            moves.append(Move(victim.key, hosts[victim.uid], to))
+    return structs.replace(remedy(Change.MOVE, "", case.choice_among(plan.assignments)), moves=tuple(moves))
 
 
 def as_pending(pod: Pod) -> Pod:
-    return structs.replace(pod, node="", placement=None, phase=Phase.PENDING, admitted=False)
+    return structs.replace(pod, node="", placement=None, phase=Phase.PENDING, admitted=False, unreadable="")

@@ -8,6 +8,7 @@ from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.explain.moves import as_pending
 from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.nodes.published import as_it_stands, published
+from numafit.engine.search.filters import Filters
 from numafit.engine.search.search import Choice, Search
 from numafit.model.cpuset import format_list
 from numafit.model.placement import Placement
@@ -47,7 +48,7 @@ class Placed(Struct, frozen=True):
 
 def explain_placed(cluster: Cluster, pod: Pod) -> Placed:
     entry = cluster.ledger.node_of[pod.uid]
-    with cluster.ledger.trial():
+    with cluster.ledger.overlay():
         cluster.ledger.remove(pod.uid)
         ranking = _ranking(cluster, as_pending(pod), entry)
     return Placed(pod, entry.name, holding_of(entry, pod.uid), ranking, *_confirmation(entry, pod))
@@ -55,20 +56,19 @@ def explain_placed(cluster: Cluster, pod: Pod) -> Placed:
 
 def holding_of(entry: NodeInfo, uid: str) -> Placement:
     """What the pod holds now, as it may be shown."""
-    resident = entry.pods.get(uid)
-    holding = entry.holdings.get(uid) or (resident.placement if resident else None)
+    placed = entry.pods.get(uid)
+    holding = entry.holdings.get(uid) or (placed.placement if placed else None)
     return published(entry, holding and as_it_stands(entry, holding))
 
 
 def _ranking(cluster: Cluster, pod: Pod, entry: NodeInfo) -> Ranking:
     if entry.node is None:
         return Ranking("its Node no longer exists", wins=False)
-    search, column = Search(cluster.ledger, cluster.config, pod), entry.column
-    barrier = next((refusal for refusal, nodes in search.filter_masks() if nodes[column]), None)
-    own = barrier or entry.shortage(pod) or search.fit(column, search.cell_order(column))
+    search, column = Search(Filters(cluster.ledger, cluster.config, pod)), entry.column
+    own = search.fit(column, search.cell_order(column))
     if isinstance(own, Refusal):
         return Ranking(f"{entry.name} would refuse it: {own}", wins=False)
-    search.feasible[column] = False  # `cell_order` has fixed the scores that depend on the other candidates
+    search.filters.feasible[column] = False  # `cell_order` has fixed the scores that depend on the other candidates
     if (rival := search.best()) is None:
         return Ranking("no other node can take it", wins=True)
     mine = Choice(entry, own)

@@ -15,7 +15,7 @@ def explain(cluster: Cluster, pod: Pod, placed_later: Iterable[str] = ()) -> Pla
     ledger = cluster.ledger
     if pod.ended:
         raise InputError(f"pod {pod.key} has ended ({pod.phase}) and holds nothing; name one that waits or runs")
-    with ledger.trial():
+    with ledger.overlay():
         for uid in placed_later:
             ledger.remove(uid)
         return explain_placed(cluster, pod) if pod.uid in ledger.node_of else explain_waiting(cluster, pod)

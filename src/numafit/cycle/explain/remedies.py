@@ -1,6 +1,5 @@
-"""The smallest changes that would get a waiting pod a node. Each is tried in the ledger before it is offered."""
+"""The smallest changes that would get a waiting pod a node. Each is tried in an overlay before it is offered."""
 
-import copy
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
@@ -9,9 +8,11 @@ from msgspec import Struct, structs
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.explain import variants
-from numafit.cycle.gangs.min_member import MinMember
-from numafit.cycle.placement.pod import Assignment, pre_filter, schedule_gang
-from numafit.engine.search.search import Choice, Search
+from numafit.cycle.gangs.admission import Gang
+from numafit.cycle.placement.gang import place_gang
+from numafit.cycle.placement.state import Assignment, CycleState
+from numafit.engine.plugins.config import Config
+from numafit.engine.search.search import Choice
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason
 from numafit.model.request import Alignment, Request
@@ -55,34 +56,25 @@ class Remedy(Struct, frozen=True, omit_defaults=True):
 
 
 class Case(Struct, frozen=True):
-    """A pod that finds no node, with the waiting members of its gang if it needs them to start."""
+    """A pod that finds no node, with the gang that it needs in order to start."""
 
     cluster: Cluster
+    config: Config
     pod: Pod
-    members: Sequence[Pod]
-    minimum: MinMember
+    gang: Gang
 
     def attempt(self, request: Request) -> Assignment | None:
         """Where the pod goes if it, and the members like it, ask for this instead."""
-        cluster = self.cluster
-        members = [
-            structs.replace(pod, request=request) if pod.request == self.pod.request else pod for pod in self.members
-        ]
-        if len(members) == 1:  # spares the wording of a refusal
-            choice = (
-                None if pre_filter(cluster, members[0]) else Search(cluster.ledger, cluster.config, members[0]).best()
-            )
-            return Assignment(members[0], choice) if choice else None
-        with cluster.ledger.trial():
-            assignments = schedule_gang(cluster, members, self.minimum, {})
-        return (
-            Assignment(structs.replace(self.pod, request=request), self.choice_among(assignments))
-            if isinstance(assignments, list)
-            else None
-        )
+        pod, gang = structs.replace(self.pod, request=request), self.gang
+        members = [structs.replace(p, request=request) if p.request == self.pod.request else p for p in gang.members]
+        state = CycleState(self.cluster, structs.replace(gang, members=members))
+        state.config = self.config
+        with state.ledger.overlay():
+            placed = place_gang(state)
+        return Assignment(pod, self.choice_among(placed)) if isinstance(placed, list) else None
 
-    def choice_among(self, assignments: Sequence[Assignment]) -> Choice:
-        return next((seat for seat in assignments if seat.pod.uid == self.pod.uid), assignments[-1]).choice
+    def choice_among(self, placed: Sequence[Assignment]) -> Choice:
+        return next((each for each in placed if each.pod.uid == self.pod.uid), placed[-1]).choice
 
 
 def remedy(change: Change, text: str, choice: Choice) -> Remedy:
@@ -96,10 +88,10 @@ def asking_less(case: Case) -> Iterator[Remedy]:
     singly = [found for resource in resources if (found := _most_of(case, request, resource))]
     if not singly and len(resources) > 1:
         singly = list(_most_of_all(case, resources))
-    for seat in singly:
-        edits = variants.resource_edits(request, seat.pod.request)
-        text = f"Ask for {_less(request, seat.pod.request, edits)}"
-        yield structs.replace(remedy(Change.RESOURCES, text, seat.choice), resources=edits)
+    for placed in singly:
+        edits = variants.resource_edits(request, placed.pod.request)
+        text = f"Ask for {_less(request, placed.pod.request, edits)}"
+        yield structs.replace(remedy(Change.RESOURCES, text, placed.choice), resources=edits)
 
 
 def asking_loosely(case: Case) -> Iterator[Remedy]:
@@ -110,30 +102,26 @@ def asking_loosely(case: Case) -> Iterator[Remedy]:
         return case.attempt(structs.replace(request, alignment=alignment))
 
     for alignment in variants.looser_policies(request.alignment):
-        if seat := attempt(alignment):
-            looser = remedy(Change.POLICY, f"Set its policy to {alignment.policy}", seat.choice)
+        if placed := attempt(alignment):
+            looser = remedy(Change.POLICY, f"Set its policy to {alignment.policy}", placed.choice)
             found.append(structs.replace(looser, policy=str(alignment.policy)))
             break
     for text, alignment in variants.fewer_wishes(request.alignment):
-        if seat := attempt(alignment):
-            found.append(remedy(Change.POLICY, text, seat.choice))
-    if not found and request.alignment.bind and (seat := attempt(Alignment())):
-        found.append(remedy(Change.POLICY, "Remove its policy and its binding", seat.choice))
+        if placed := attempt(alignment):
+            found.append(remedy(Change.POLICY, text, placed.choice))
+    if not found and request.alignment.bind and (placed := attempt(Alignment())):
+        found.append(remedy(Change.POLICY, "Remove its policy and its binding", placed.choice))
     yield from found
 
 
 def lifting_rules(case: Case, reasons: Sequence[Reason]) -> Iterator[Remedy]:
-    config = case.cluster.config
     for reason in dict.fromkeys(reason for reason in reasons if reason in _RULES):
-        lenient = copy.copy(case.cluster)  # shares the ledger
-        rules = structs.replace(config.rules, ignored=config.rules.ignored | {reason})
-        lenient.config = structs.replace(config, rules=rules)
-        if seat := structs.replace(case, cluster=lenient).attempt(case.pod.request):
-            yield remedy(Change.CONSTRAINT, _RULES[reason], seat.choice)
+        if placed := structs.replace(case, config=case.config.ignoring(reason)).attempt(case.pod.request):
+            yield remedy(Change.CONSTRAINT, _RULES[reason], placed.choice)
 
 
 def _most_of(case: Case, request: Request, resource: str) -> Assignment | None:
-    """The seat for the largest cap that works."""
+    """The place for the largest cap that works."""
     caps = variants.caps(case.pod.request, resource)
 
     def attempt(cap: int) -> Assignment | None:
@@ -156,17 +144,17 @@ def _most_of(case: Case, request: Request, resource: str) -> Assignment | None:
 
 def _most_of_all(case: Case, resources: Sequence[str]) -> Iterator[Assignment]:
     """Each in turn is raised as far as it goes, while those after it are still at their least."""
-    request, seat = case.pod.request, None
+    request, placed = case.pod.request, None
     for index, resource in enumerate(resources):
         floor = request
         for later in resources[index + 1 :]:
             floor = variants.capped(floor, later, variants.caps(request, later)[0])
-        if (seat := case.attempt(floor) or _most_of(case, floor, resource)) is None:
+        if (placed := case.attempt(floor) or _most_of(case, floor, resource)) is None:
             return
-        cap = variants.largest(seat.pod.request, resource)
+        cap = variants.largest(placed.pod.request, resource)
         request = variants.capped(request, resource, cap)
-    if seat:
-        yield seat
+    if placed:
+        yield placed
 
 
 def _less(before: Request, after: Request, edits: variants.ResourceEdits) -> str:

@@ -1,15 +1,11 @@
-"""Every node's own answer to a pod. The scheduler's tally is cheaper, but names only one node of each group."""
+"""Every node's own answer to a pod. The scheduler's diagnosis is cheaper, but names only one node of each group."""
 
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from numafit.cycle.cache.cluster import Cluster
-from numafit.engine.fit.fit import ruled_out
 from numafit.engine.nodes.node_info import NodeInfo
-from numafit.engine.nodes.traits import traits_of
-from numafit.engine.search.search import Search, fit_on
-from numafit.model.pod import Pod
+from numafit.engine.search.filters import Filters
 from numafit.model.refusal import Refusal
 
 
@@ -20,18 +16,9 @@ class Refused(Struct, frozen=True):
     entries: tuple[NodeInfo, ...]
 
 
-def barred(cluster: Cluster, pod: Pod) -> Iterator[tuple[NodeInfo, Refusal | None]]:
-    """Each node, with the first rule that refuses it whatever resources it has free."""
-    search = Search(cluster.ledger, cluster.config, pod)
-    filter_masks = list(search.filter_masks())
-    for column, entry in enumerate(search.arrays.entries):
-        barrier = next((refusal for refusal, nodes in filter_masks if nodes[column]), None)
-        yield entry, barrier or ruled_out(traits_of(entry.state), pod.request)
-
-
-def refusals(cluster: Cluster, pod: Pod) -> Iterator[tuple[NodeInfo, Refusal]]:
-    for entry, barrier in barred(cluster, pod):
-        if isinstance(outcome := barrier or entry.shortage(pod) or fit_on(entry, pod), Refusal):
+def refusals(filters: Filters) -> Iterator[tuple[NodeInfo, Refusal]]:
+    for entry in filters.ledger.arrays.entries:
+        if isinstance(outcome := filters.check(entry), Refusal):
             yield entry, outcome
 
 

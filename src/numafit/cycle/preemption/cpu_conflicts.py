@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from numafit.cycle.cache.cluster import Cluster
-from numafit.cycle.decisions import Evict
+from numafit.model.pod import Pod
 
 PATIENCE = 60.0  # seconds; long enough for a force-deleted incumbent to stop
 
@@ -18,7 +18,7 @@ class Conflicts:
     def next_due(self) -> float:
         return min(self._due.values(), default=math.inf)
 
-    def evictions(self, now: float) -> Iterator[Evict]:
+    def evictions(self, now: float) -> Iterator[tuple[Pod, str]]:
         cluster, due, self._due = self._cluster, self._due, {}
         for node in sorted(cluster.conflicted):
             entry = cluster.ledger.entries.get(node)
@@ -27,10 +27,10 @@ class Conflicts:
                 continue
             # A report speaks only for the pods of its own node.
             for conflict in entry.report.conflicts if entry.has_live_agent else ():
-                resident = entry.pods.get(conflict.uid)
-                if not (conflict.incumbent and resident) or cluster.is_leaving(resident.pod):
+                placed = entry.pods.get(conflict.uid)
+                if not (conflict.incumbent and placed) or cluster.disruptions.is_leaving(placed.pod):
                     continue
                 if now >= (deadline := due.get(conflict.uid, now + PATIENCE)):
-                    yield Evict(resident.pod, f"its CPUs on {node} belong to another pod: {conflict.message}")
+                    yield placed.pod, f"its CPUs on {node} belong to another pod: {conflict.message}"
                 else:
                     self._due[conflict.uid] = deadline

@@ -1,26 +1,20 @@
-"""Plans the evictions that make room for a pod or a whole gang. It leaves the ledger as it was."""
+"""Plans the evictions that make room for a gang. It leaves the ledger as it was."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from numafit.cycle.cache.cluster import Cluster
-from numafit.cycle.gangs.min_member import MinMember
-from numafit.cycle.placement.pod import (
-    Assignment,
-    assume,
-    assume_again,
-    difficulty,
-    pod_signature,
-    pre_filter,
-    schedule_gang,
-)
-from numafit.cycle.preemption.node_victims import cheapest_eviction
-from numafit.cycle.preemption.policy import EvictionPolicy
-from numafit.engine.search.search import Search
+from numafit.cycle.decisions import Places, Proposal
+from numafit.cycle.placement.arrange import FEW_MEMBERS, may_fit
+from numafit.cycle.placement.attempt import Attempt, Strategy, following
+from numafit.cycle.placement.gang import other_strategies, place_gang
+from numafit.cycle.placement.state import Assignment, CycleState, assume, fit_at, places_of
+from numafit.cycle.preemption.attempt import EvictingAttempt
+from numafit.cycle.preemption.policy import EvictionPolicy, units_of
+from numafit.engine.nodes.node_info import NodeInfo
+from numafit.model.placement import Placement
 from numafit.model.pod import Pod
-
-_SMALL = 400  # members times victims, up to which a victim is also spared if the gang fits some other way
 
 
 class PreemptionPlan(Struct, frozen=True):
@@ -29,96 +23,139 @@ class PreemptionPlan(Struct, frozen=True):
 
 
 def plan_preemption(
-    cluster: Cluster, members: Sequence[Pod], minimum: MinMember, rules: EvictionPolicy
+    state: CycleState, policy: Callable[[], EvictionPolicy], earlier: Proposal | None = None
 ) -> PreemptionPlan | None:
-    largest_first = sorted(members, key=difficulty, reverse=True)
-    orders = [members] if len({pod.request for pod in members}) == 1 else [largest_first, largest_first[::-1]]
-    plans = filter(None, (_evict_greedily(cluster, order, minimum, rules) for order in orders))
-    rooms = [_sparing(cluster, members, minimum, rules, room) for room in plans]
-    return min(rooms, key=lambda room: rules.cost(room.victims), default=None)
+    """An `earlier` plan is kept as far as it still holds."""
+    with state.ledger.overlay():
+        planner = _Preemption(state, policy)
+        return (planner.again(earlier) if earlier and earlier.places else None) or planner.anew()
 
 
-def _evict_greedily(
-    cluster: Cluster, members: Sequence[Pod], minimum: MinMember, rules: EvictionPolicy
-) -> PreemptionPlan | None:
-    ledger, room, hopeless = cluster.ledger, PreemptionPlan([], []), set()
+class _Preemption:
+    def __init__(self, state: CycleState, policy: Callable[[], EvictionPolicy]) -> None:
+        self._state, self._ledger, self._policy = state, state.ledger, policy
+        self._denied = False
 
-    def seat(pod: Pod) -> bool:
-        if pod_signature(pod) in hopeless or pre_filter(cluster, pod):
-            return False
-        choice = Search(ledger, cluster.config, pod).best()
-        with ledger.trial() as trial:
-            if choice is None and (eviction := cheapest_eviction(cluster, pod, rules, room.victims)):
-                _remove(cluster, eviction.victims)
-                choice = Search(ledger, cluster.config, pod).best()  # an evicted gang also frees other nodes
-                room.victims[:] = eviction.victims if choice else room.victims
-            if choice is None:
-                hopeless.add(pod_signature(pod))
-                return False
-            trial.keep()
-        room.assignments.append(assume(cluster, pod, choice))
-        return True
-
-    with ledger.trial():
-        if not minimum.gather(members, seat):
+    def again(self, earlier: Proposal) -> PreemptionPlan | None:
+        cluster, ledger = self._state.cluster, self._ledger
+        for entry in self._nodes(earlier.places):
+            for uid in entry.confirmed - entry.pods.keys():  # deleted, so it is only a matter of time
+                ledger.mark_ended(entry.name, uid)
+        leaving = filter(cluster.disruptions.is_leaving, _pods_on(self._nodes(earlier.places)))
+        victims = chain(leaving, filter(None, map(cluster.pods.get, earlier.victims)))
+        if (attempt := self._attempt(following(self._state, earlier.places), victims)) is None:
             return None
-    # Early members were planned beside later victims, and a kubelet will choose otherwise once those are gone.
-    assignments = _replay(cluster, room.victims, room.assignments)
-    return None if assignments is None else PreemptionPlan(room.victims, assignments)
+        places = places_of(attempt.assignments)
+        moved = {place[0] for _, place in places.items() ^ earlier.places.items()}
+        return self._spared(attempt, lambda pod: ledger.node_of[pod.uid].name in moved)
 
-
-def _sparing(
-    cluster: Cluster, members: Sequence[Pod], minimum: MinMember, rules: EvictionPolicy, room: PreemptionPlan
-) -> PreemptionPlan:
-    """Without any victim, or whole gang of victims, that can stay."""
-    small = len(room.assignments) * len(room.victims) <= _SMALL
-    untried = sorted(room.victims, key=lambda pod: rules.cost([pod]))
-    while untried:
-        victim = untried.pop()
-        rest = [pod for pod in room.victims if pod is not victim]
-        if len(rules.with_gang_members(rest) or room.victims) > len(rest):
-            rest = [pod for pod in rest if pod.group_key != victim.group_key or not pod.group]
-            untried = [pod for pod in untried if pod.group_key != victim.group_key or not pod.group]
-        if not small and _needed_where_it_is(cluster, room, rest):
-            continue
-        assignments = _replay(cluster, rest, room.assignments) or (
-            _replan(cluster, rest, members, minimum) if small else None
+    def anew(self) -> PreemptionPlan | None:
+        state, members, cost = self._state, self._state.gang.members, self._policy().cost
+        others = other_strategies(state, state.ledger.arrays.capacity)
+        # Of unlike members the hardest go first at once, since a small one that comes first is cheap but in the way.
+        strategies = chain([Strategy(members)], others) if state.uniform else others
+        attempts = islice(
+            filter(None, map(self._attempt, strategies)), 1 + (not state.uniform and len(members) <= FEW_MEMBERS)
         )
-        if assignments:
-            room = PreemptionPlan(rest, assignments)
-            untried = sorted(rest, key=lambda pod: rules.cost([pod])) if small else untried
-    return room
+        if not (found := list(attempts)) and (not state.uniform or (self._denied and members[1:])):
+            found = list(self._after_evicting_all())
+        if (best := min(found, key=lambda attempt: cost(attempt.victims), default=None)) is None:
+            return None
+        plan = self._spared(best, lambda _: True)
+        return self._rearranged(plan, best.policy) if plan and 1 < len(plan.assignments) <= FEW_MEMBERS else plan
 
+    def _attempt(self, strategy: Strategy, first: Iterable[Pod] = ()) -> EvictingAttempt | None:
+        attempt = EvictingAttempt(self._state, strategy, self._policy())
+        with self._ledger.overlay():
+            for pod in first:
+                attempt.evict_if_allowed(pod)
+            enough = attempt.run()
+        self._denied |= attempt.policy.denied
+        return attempt if enough else None
 
-def _needed_where_it_is(cluster: Cluster, room: PreemptionPlan, rest: Sequence[Pod]) -> bool:
-    """A cheap first test for a large gang, on the nodes of the spared pods alone."""
-    node_of, going = cluster.ledger.node_of, {pod.uid for pod in rest}
-    nodes = {node_of[pod.uid] for pod in room.victims if pod.uid not in going}
-    assignments = [seat for seat in room.assignments if seat.choice.entry in nodes]
-    return _replay(cluster, [pod for pod in rest if node_of[pod.uid] in nodes], assignments) is None
+    def _after_evicting_all(self) -> Iterator[EvictingAttempt]:
+        """Greedy evictions can miss a way. If the gang fits once all have gone who may, clear its nodes."""
+        state, policy = self._state, self._policy()
+        if not state.budget.spend(len(self._ledger.node_of) / 10):
+            return
+        with self._ledger.overlay():
+            self._remove(filter(policy.may_go, _pods_on(state.ledger.arrays.entries)))
+            found = place_gang(state)
+        if isinstance(found, list):
+            places = places_of(found)
+            cheapest_first = sorted(_pods_on(self._nodes(places)), key=lambda pod: policy.cost([pod]))
+            attempt = self._attempt(following(state, places), cheapest_first)
+            state.budget.gave_up |= attempt is None
+            yield from filter(None, [attempt])
 
-
-def _replay(cluster: Cluster, victims: Sequence[Pod], planned: Sequence[Assignment]) -> list[Assignment] | None:
-    assignments = []
-    with cluster.ledger.trial():
-        _remove(cluster, victims)
-        for earlier in planned:
-            if (seat := assume_again(cluster, earlier.pod, earlier.choice)) is None:
+    def _spared(self, attempt: EvictingAttempt, in_doubt: Callable[[Pod], bool]) -> PreemptionPlan | None:
+        """Without the victims that can stay with each member on its node."""
+        ledger, victims = self._ledger, {pod.uid: pod for pod in attempt.victims}
+        units = _units(filter(in_doubt, attempt.victims), attempt.policy)
+        was = {uid: (entry.name, entry.holdings.get(uid)) for uid in victims if (entry := ledger.node_of[uid])}
+        with ledger.overlay():
+            # Early members were planned beside later victims, and a kubelet will choose otherwise once those are gone.
+            if (whole := self._replay(attempt.victims, places_of(attempt.assignments))) is None:
+                self._state.budget.gave_up = True
                 return None
-            assignments.append(seat)
-    return assignments
+            members = {each.pod.uid: each for each in whole.assignments}
+            for unit in units:
+                nodes = filter(None, map(ledger.entries.get, dict.fromkeys(was[pod.uid][0] for pod in unit)))
+                # With no member beside it, it went for the queue's sake, which any member puts to the test.
+                near = [members[uid] for entry in nodes for uid in entry.pods if uid in members]
+                near = near or [next(reversed(members.values()))]
+                if self._state.budget.spend() and (moved := self._beside(unit, was, near)):
+                    for pod in unit:
+                        del victims[pod.uid]
+                    members |= {each.pod.uid: each for each in moved}
+        if len(victims) == len(whole.victims):
+            return whole
+        with ledger.overlay():
+            return self._replay(list(victims.values()), places_of(members.values())) or whole
+
+    def _beside(
+        self, unit: list[Pod], was: dict[str, tuple[str, Placement | None]], near: list[Assignment]
+    ) -> list[Assignment] | None:
+        cluster, moved = self._state.cluster, []
+        with self._ledger.overlay() as overlay:
+            self._remove(each.pod for each in near)
+            for pod in unit:
+                self._ledger.place(structs.replace(pod, node=""), *was[pod.uid])  # as planned, so it holds what it held
+            for each, place in zip(near, places_of(near).values(), strict=True):
+                if cluster.quota.refusal(each.pod) or not (choice := fit_at(self._state.filters(each.pod), *place)):
+                    return None
+                moved.append(assume(cluster, each.pod, choice))
+            overlay.keep()
+        return moved
+
+    def _rearranged(self, plan: PreemptionPlan, policy: EvictionPolicy) -> PreemptionPlan:
+        """Without the victims that can stay if the gang is arranged in any other way."""
+        units, budget = _units(plan.victims, policy), self._state.budget
+        for turn, unit in enumerate(units):
+            rest = [pod for pod in plan.victims if not any(pod is spared for spared in unit)]
+            with self._ledger.overlay(), budget.limited(2 * budget.left / (len(units) - turn)):
+                self._remove(rest)
+                found = place_gang(self._state) if may_fit(self._state) else None
+            if isinstance(found, list):
+                return self._rearranged(PreemptionPlan(rest, found), policy)
+        return plan
+
+    def _replay(self, victims: list[Pod], places: Places) -> PreemptionPlan | None:
+        self._remove(victims)
+        attempt = Attempt(self._state, following(self._state, places))
+        return PreemptionPlan(victims, attempt.assignments) if attempt.run() else None
+
+    def _remove(self, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            self._ledger.remove(pod.uid)
+
+    def _nodes(self, places: Places) -> list[NodeInfo]:
+        return list(filter(None, map(self._ledger.entries.get, dict.fromkeys(node for node, _ in places.values()))))
 
 
-def _replan(
-    cluster: Cluster, victims: Sequence[Pod], members: Sequence[Pod], minimum: MinMember
-) -> list[Assignment] | None:
-    with cluster.ledger.trial():
-        _remove(cluster, victims)
-        assignments = schedule_gang(cluster, members, minimum, {})
-    return assignments if isinstance(assignments, list) else None
+def _pods_on(nodes: Iterable[NodeInfo]) -> list[Pod]:
+    return [each.pod for entry in nodes for each in entry.pods.values()]
 
 
-def _remove(cluster: Cluster, pods: Sequence[Pod]) -> None:
-    for pod in pods:
-        if pod.uid in cluster.ledger.node_of:
-            cluster.ledger.remove(pod.uid)
+def _units(victims: Iterable[Pod], policy: EvictionPolicy) -> list[list[Pod]]:
+    return sorted(units_of(victims, policy.whole), key=policy.cost, reverse=True)

@@ -2,39 +2,48 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import TypeAlias
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.gangs.min_member import MinMember
-from numafit.model.batch import DisruptionBudget
 from numafit.model.pod import Pod
 
-Cost: TypeAlias = tuple[float, int, int, float]
+Cost: TypeAlias = tuple[float, float, float, float]
 """The highest priority evicted, how many, the sum of their priorities, and how long the oldest has run."""
+
+FREE: Cost = -math.inf, 0, 0, -math.inf
 
 
 class EvictionPolicy:
-    """The rules by which any pod makes way, as when asking whether a gang could ever fit."""
+    """The rules by which any pod makes way, as when asking whether a gang could ever fit. It serves one attempt."""
 
-    def __init__(self, cluster: Cluster, preemptor: Pod) -> None:
-        self.cluster, self.preemptor = cluster, preemptor
+    def __init__(self, cluster: Cluster, preemptor: Pod, among: Callable[[Pod], bool] = bool) -> None:
+        self.cluster, self.preemptor, self._among = cluster, preemptor, among
         self.highest: float = math.inf  # no pod of a higher priority may go
+        self.whole: set[str] = set()  # the gangs that have been evicted whole
+        self.denied = False  # some set of pods was refused although each of them may go
 
     def may_go(self, pod: Pod) -> bool:
         own_gang = pod.group and pod.group_key == self.preemptor.group_key
-        return not own_gang and not pod.owner.startswith(("DaemonSet/", "Node/"))
+        return not own_gang and not pod.owner.startswith(("DaemonSet/", "Node/")) and self._among(pod)
 
-    def with_gang_members(self, pods: Sequence[Pod]) -> list[Pod] | None:
-        """All who go if these do; None if that is not allowed."""
+    def price(self, pods: Sequence[Pod]) -> Cost | None:
+        """With all who go if these do; None if that is not allowed."""
+        return self.cost(pods)
+
+    def broken_gangs(self, pods: Iterable[Pod]) -> list[str]:
+        """Those that fall below their minimum without these pods, and so go whole."""
+        return []
+
+    def evict(self, pods: Sequence[Pod]) -> list[Pod]:
+        """Count them as gone, and return them with all who must follow."""
         return list(pods)
 
     def cost(self, pods: Iterable[Pod]) -> Cost:
         """Pods that are already leaving cost nothing."""
-        staying = [pod for pod in pods if not self.cluster.is_leaving(pod)]
-        priorities = [pod.priority or 0 for pod in staying]
-        started = min((pod.started or math.inf for pod in staying), default=math.inf)
-        return max(priorities, default=-math.inf), len(staying), sum(priorities), -started
+        staying = (pod for pod in pods if not self.cluster.disruptions.is_leaving(pod))
+        return _total((pod.priority or 0, 1, pod.priority or 0, -(pod.started or math.inf)) for pod in staying)
 
 
 class LowerPriority(EvictionPolicy):
@@ -44,63 +53,83 @@ class LowerPriority(EvictionPolicy):
         super().__init__(cluster, preemptor)
         present = (priority for priority, count in cluster.ledger.priorities.items() if count)
         self.highest = max((each for each in present if each < (preemptor.priority or 0)), default=-math.inf)
-        self._standing: dict[str, list[Pod]] = {}
-        self._allowed: dict[str, int] = {}
-        self._budgets: dict[str, list[DisruptionBudget]] = {}
+        self._allowed: dict[str, int] = {}  # what is left of each budget
+        self._tasks: dict[str, Counter[str]] = {}  # and of each gang
+        self._whole_prices: dict[str, tuple[Cost, Counter[str]] | None] = {}
 
     def may_go(self, pod: Pod) -> bool:
-        if (pod.priority or 0) >= (self.preemptor.priority or 0) or pod.owner.startswith("Node/"):
+        disruptions = self.cluster.disruptions
+        if (pod.priority or 0) > self.highest or pod.owner.startswith("Node/") or pod.uid in disruptions.refused:
             return False
-        if pod.group and pod.group_key not in self._standing:  # noted before a trial takes any member away
-            self._standing[pod.group_key] = self.cluster.counted_members(pod.group_key)
         if pod.group and pod.group_key == self.preemptor.group_key:
             return False
-        return self.cluster.is_leaving(pod) or (pod.preemptable and self._within_budgets([pod]))
+        within = not disruptions.budgets or self._within_budgets(self._charges([pod]))
+        return disruptions.is_leaving(pod) or (pod.preemptable and within)
 
-    def with_gang_members(self, pods: Sequence[Pod]) -> list[Pod] | None:
-        going = {pod.uid: pod for pod in pods}
-        for key in dict.fromkeys(pod.group_key for pod in pods if pod.group and not self.cluster.is_leaving(pod)):
-            group = self.cluster.groups.get(key) if self.cluster.config.rules.gangs else None
-            rest = [member for member in self._standing[key] if member.uid not in going]
-            if group and not MinMember(group, rest).met:
-                running = [member for member in rest if not member.ended]
-                if not all(map(self.may_go, running)):
-                    return None
-                going |= {member.uid: member for member in running}
-        return list(going.values()) if self._within_budgets(going.values()) else None
+    def price(self, pods: Sequence[Pod]) -> Cost | None:
+        if not (self.cluster.disruptions.budgets or any(pod.group for pod in pods)):
+            return self.cost(pods)
+        broken = self.broken_gangs(pods)
+        others = [pod for pod in pods if pod.group_key not in broken]
+        parts = [(self.cost(others), self._charges(others)), *filter(None, map(self._price_of_whole, broken))]
+        if len(parts) > len(broken) and self._within_budgets(sum((charges for _, charges in parts), Counter())):
+            return _total(cost for cost, _ in parts)
+        self.denied = True
+        return None
 
-    def budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
-        if pod.uid not in self._budgets:
-            budgets = self.cluster.budgets.values()
-            self._budgets[pod.uid] = [budget for budget in budgets if _covers(budget, pod)]
-        return self._budgets[pod.uid]
+    def evict(self, pods: Sequence[Pod]) -> list[Pod]:
+        broken = self.broken_gangs(pods)
+        going = list({pod.uid: pod for each in (pods, *map(self._running, broken)) for pod in each}.values())
+        self.whole.update(broken)
+        for key, tasks in self._by_gang(going).items():
+            self._tasks[key] = self._tasks[key] - tasks
+            self._whole_prices.pop(key, None)
+        for key, count in self._charges(going).items():
+            self._allowed[key] -= count
+        return going
 
-    def _within_budgets(self, pods: Iterable[Pod]) -> bool:
-        if not self.cluster.budgets:
-            return True
-        spent = Counter(
-            budget.key for pod in pods if not self.cluster.is_leaving(pod) for budget in self.budgets_of(pod)
-        )
-        for key in spent.keys() - self._allowed.keys():
-            self._allowed[key] = self._disruptions_allowed(self.cluster.budgets[key])
-        return all(count <= self._allowed[key] for key, count in spent.items())
+    def _by_gang(self, pods: Iterable[Pod]) -> dict[str, Counter[str]]:
+        cluster, tasks = self.cluster, dict[str, Counter[str]]()
+        for pod in pods if cluster.config.rules.gangs else ():
+            if pod.group_key in cluster.groups and not cluster.disruptions.is_leaving(pod):
+                tasks.setdefault(pod.group_key, Counter())[pod.task] += 1
+        return tasks
 
-    def _disruptions_allowed(self, budget: DisruptionBudget) -> int:
-        cluster = self.cluster
-        if budget.allowed is not None:
-            return budget.allowed - cluster.budgets_spent[budget.key]
-        covered = [pod for pod in cluster.pods.values() if not pod.ended and _covers(budget, pod)]
-        healthy = sum(bool(pod.node or pod.uid in cluster.assumed) and not cluster.is_leaving(pod) for pod in covered)
-        # Evicted pods come back as replacements, so they still count as expected.
-        expected = sum(not cluster.is_leaving(pod) for pod in covered) + cluster.budgets_spent[budget.key]
-        if budget.max_unavailable is not None:
-            return healthy - expected + _pods(budget.max_unavailable, expected)
-        return healthy - _pods(budget.min_available or 0, expected)
+    def broken_gangs(self, pods: Iterable[Pod]) -> list[str]:
+        groups, going = self.cluster.groups, self._by_gang(pods)
+        for key in going.keys() - self._tasks.keys():
+            self._tasks[key] = Counter(pod.task for pod in self.cluster.counted_members(key))
+        return [key for key, tasks in going.items() if not MinMember(groups[key], self._tasks[key] - tasks).met]
+
+    def _running(self, key: str) -> list[Pod]:
+        return [pod for pod in self.cluster.counted_members(key) if not pod.ended]
+
+    def _price_of_whole(self, key: str) -> tuple[Cost, Counter[str]] | None:
+        if key not in self._whole_prices:
+            pods = self._running(key)
+            self._whole_prices[key] = (self.cost(pods), self._charges(pods)) if all(map(self.may_go, pods)) else None
+        return self._whole_prices[key]
+
+    def _charges(self, pods: Iterable[Pod]) -> Counter[str]:
+        disruptions = self.cluster.disruptions
+        return Counter(key for pod in pods if not disruptions.is_leaving(pod) for key in disruptions.covering(pod))
+
+    def _within_budgets(self, charges: Counter[str]) -> bool:
+        for key in charges.keys() - self._allowed.keys():
+            self._allowed[key] = self.cluster.disruptions.allowed(key)
+        return all(count <= self._allowed[key] for key, count in charges.items())
 
 
-def _covers(budget: DisruptionBudget, pod: Pod) -> bool:
-    return budget.namespace == pod.namespace and budget.selector.matches(pod.labels)
+def units_of(pods: Iterable[Pod], whole: Container[str]) -> list[list[Pod]]:
+    """The pods that go or stay together, given the gangs that go `whole`."""
+    units: dict[str, list[Pod]] = {}
+    for pod in pods:
+        units.setdefault(pod.group_key if pod.group_key in whole else pod.uid, []).append(pod)
+    return list(units.values())
 
 
-def _pods(amount: int | float, expected: int) -> int:
-    return amount if isinstance(amount, int) else math.ceil(round(amount * expected, 6))
+def _total(costs: Iterable[Cost]) -> Cost:
+    total = FREE
+    for top, count, priorities, age in costs:
+        total = max(top, total[0]), count + total[1], priorities + total[2], max(age, total[3])
+    return total

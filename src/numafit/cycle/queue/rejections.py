@@ -3,8 +3,8 @@
 import math
 from collections.abc import Hashable
 
-from numafit.cycle.placement.pod import FitError, pod_signature
-from numafit.model.pod import Pod
+from numafit.cycle.decisions import FitError
+from numafit.model.pod import Pod, pod_signature
 
 
 class RejectionCache:

@@ -14,16 +14,16 @@ _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.05, 10.0
 
 class SchedulingQueue:
     def __init__(self, order: Callable[[str], Order]) -> None:
-        """`order` is asked only when a pod is about to be taken, since its group or class may come after it."""
+        """`order` is asked when a pod is about to be taken, and again after `reorder`."""
         self.pods: dict[str, int] = {}  # each UID with its place in the input
         self.unschedulable: dict[str, Wait] = {}  # those that were tried, with the last answer
-        self.next_alarm = math.inf
+        self.next_due = math.inf
         self._order = order
         self._places: dict[str, int] = {}
         self._counter = count()
-        self._queued: set[str] = set()
+        self._queued: dict[str, Order] = {}  # with the key under which each is in the heap
         self._unsorted: list[str] = []
-        self._heap: list[tuple[Order, int, str]] = []
+        self._heap: list[tuple[Order, str]] = []
         self._alarms: dict[str, float] = {}
         self._failures: dict[str, int] = {}
         self._failed: list[str] = []
@@ -48,13 +48,15 @@ class SchedulingQueue:
     def retry(self, uids: Iterable[str]) -> None:
         for uid in uids:
             if uid in self.pods and uid not in self._queued:
-                self._queued.add(uid)
+                self._queued[uid] = ()
                 self._unsorted.append(uid)
+
+    def reorder(self, uids: Iterable[str]) -> None:
+        self._unsorted += uids
 
     def remove(self, uid: str) -> None:
         """It has a node for now, but keeps its place in case its Binding fails."""
-        self._queued.discard(uid)
-        for table in (self.pods, self.unschedulable, self._alarms):
+        for table in (self._queued, self.pods, self.unschedulable, self._alarms):
             table.pop(uid, None)
 
     def forget(self, uid: str) -> None:
@@ -66,37 +68,39 @@ class SchedulingQueue:
         """Says whether the pod was due for an answer, and not only looked at along with its gang."""
         uid = wait.pod.uid
         due = uid in self._queued or uid not in self.unschedulable
-        self._queued.discard(uid)
+        self._queued.pop(uid, None)
         self.unschedulable[uid] = wait
         self._set_alarm(uid, retry_at)
         return due
 
-    def pass_over(self, uid: str) -> None:
-        """Out of the queue with no new answer, until the caller retries it."""
-        self._queued.discard(uid)
+    def pass_over(self, uids: Iterable[str]) -> None:
+        """Out of the queue with no new answer, until the caller retries them."""
+        for uid in uids:
+            self._queued.pop(uid, None)
 
     def flush(self, now: float) -> None:
         """Queue the pods whose time has come."""
         while self._failed:
             if (uid := self._failed.pop()) in self.pods:
                 self._set_alarm(uid, now + min(_LONGEST_BACKOFF, _FIRST_BACKOFF * 2 ** min(20, self._failures[uid])))
-        if now >= self.next_alarm:
+        if now >= self.next_due:
             self.retry([uid for uid, due in self._alarms.items() if due <= now])
             self._alarms = {uid: due for uid, due in self._alarms.items() if due > now}
-            self.next_alarm = min(self._alarms.values(), default=math.inf)
+            self.next_due = min(self._alarms.values(), default=math.inf)
 
     def peek(self) -> str | None:
-        """The next pod. It stays next until it is removed, parked or passed over."""
+        """The next pod. It stays next until it is removed, found unschedulable or passed over."""
         while self._unsorted:
             if (uid := self._unsorted.pop()) in self._queued:
-                heapq.heappush(self._heap, (self._order(uid), self.pods[uid], uid))
-        while self._heap and self._heap[0][2] not in self._queued:
+                self._queued[uid] = *self._order(uid), self.pods[uid]
+                heapq.heappush(self._heap, (self._queued[uid], uid))
+        while self._heap and self._queued.get(self._heap[0][1]) is not self._heap[0][0]:
             heapq.heappop(self._heap)
-        return self._heap[0][2] if self._heap else None
+        return self._heap[0][1] if self._heap else None
 
     def _admit(self, uid: str) -> None:
         self.pods[uid] = self._places.setdefault(uid, next(self._counter))
 
     def _set_alarm(self, uid: str, due: float) -> None:
         self._alarms[uid] = due
-        self.next_alarm = min(self.next_alarm, due)
+        self.next_due = min(self.next_due, due)

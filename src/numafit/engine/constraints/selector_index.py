@@ -137,7 +137,7 @@ class PodCounts:
         self.active = True
         self._queries[query] = None
         self._index.add(query.selectors[0], query)
-        for pod, node in self._having(*_anchor(query.selectors[0])):
+        for pod, node in self.candidates(query.selectors[0]):
             if self._counted(query, pod):
                 self._counts.add(query, node, 1)
 
@@ -146,8 +146,9 @@ class PodCounts:
         self._index.remove(query.selectors[0], query)
         self._counts.forget(query)
 
-    def _having(self, key: str, values: frozenset[str]) -> Iterable[tuple[Pod, str]]:
+    def candidates(self, selector: PodSelector) -> Iterable[tuple[Pod, str]]:
         """A few selectors on a key each walk over all pods, which stores nothing. Many get the pods filed by it."""
+        key, values = _anchor(selector)
         if not values:
             return ()
         if key not in self._pods:

@@ -55,7 +55,7 @@ class Column:
         listed[[self.numbers[value] for value in requirement.values if value in self.numbers]] = True
         return (listed if requirement.operator is Operator.IN else ~listed)[self.codes]
 
-    def totals(self, amounts: CountArray | Mask) -> Scores:
+    def totals(self, amounts: CountArray | Mask | Scores) -> Scores:
         """The sum of `amounts` by domain number. Nodes without the text add to nothing."""
         totals = np.bincount(self.codes, amounts, len(self.numbers)).astype(np.float64, copy=False)
         totals[0] = 0

@@ -60,7 +60,7 @@ class Volumes:
             case StorageCapacity():
                 self._capacities.set_capacity(obj, present)
 
-    def obstacle(self, pod: Pod) -> Refusal | None:
+    def pre_filter(self, pod: Pod) -> Refusal | None:
         """What keeps the pod's claims from being used on any node."""
         for use in pod.constraints.claims:
             if cause := self._unusable(pod, use):

@@ -1,8 +1,7 @@
-"""One node's page of the ledger."""
+"""One node, with its pods and its reports."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import reduce
-from typing import Any
 
 from msgspec import structs
 
@@ -25,26 +24,31 @@ _REBOOTED = Refusal(Reason.AGENT_DOWN, "its numafit agent has not reported since
 _NO_AGENT = Refusal(Reason.NO_TOPOLOGY, "nothing there would enforce a binding; run the numafit agent on it")
 
 
+class Nomination(PodInfo, frozen=True):
+    placement: Placement
+    turn: int  # a gang's members fit in the order in which they were nominated
+
+
 class NodeInfo:
     """It exists as soon as anything names the node: pods and reports may come before their Node, or outlive it.
 
     Only the ledger changes it.
     """
 
+    __slots__ = ("__dict__", "column")  # the index owns the column, so an overlay must not restore it
+
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name, self.column = name, -1
         self.node: Node | None = None
         self.reports: dict[Source, NodeReport] = {}
         self.report: NodeReport | None = None  # the one in force
         self.agent_down = False
         self.pods: dict[str, PodInfo] = {}  # by UID, in the order of binding
-        self.nominated: dict[str, PodInfo] = {}  # room kept for pods that wait; it may overlap what residents hold
-        self.requested: dict[str, int] = {}  # by residents and claims
+        self.nominated: dict[str, Nomination] = {}  # room kept for pods that wait; it may overlap what is held
+        self.requested: dict[str, int] = {}  # by placed and nominated pods
         self.ended: dict[str, Pod | None] = {}  # pods that a late report may still list; None once deleted
         self.confirmed: frozenset[str] = frozenset()  # the UIDs in the report
         self.awaiting_report = False  # the order of the kubelet's admissions has come to matter
-        self.mispredictions = 0
-        self.column = -1
         self._holdings: dict[str, Placement] = {}
         self._state: NodeState | None = None
         self._settled = True
@@ -54,13 +58,13 @@ class NodeInfo:
     @property
     def holdings(self) -> Mapping[str, Placement]:
         """By UID. It includes pods that the report lists but the API no longer has."""
-        self._settle()
+        self.settle()
         return self._holdings
 
     @property
     def state(self) -> NodeState | None:
         """What is really taken. None without a report."""
-        self._settle()
+        self.settle()
         if self._state and self._books_after_release:
             self._state = self._state.holding_only(self._holdings.values(), self._books_after_release)
             self._books_after_release = None
@@ -69,8 +73,8 @@ class NodeInfo:
     @property
     def state_with_nominated(self) -> NodeState | None:
         state = self.state
-        for nominate in self.nominated.values():
-            state = state and state.holding(expected_holding(state, nominate))
+        for nomination in self.nominated.values():
+            state = state and state.holding(expected_holding(state, nomination))
         return state
 
     @property
@@ -97,35 +101,36 @@ class NodeInfo:
         self.agent_down, self.awaiting_report = down, False
         self._restate()
 
-    def set_report(self, source: Source, report: NodeReport | None) -> None:
+    def set_report(self, source: Source, report: NodeReport | None) -> int:
+        """Returns how many predictions it proves wrong."""
         if report:
             self.reports[source] = report
         else:
             self.reports.pop(source, None)
         previous, self.report = self.report, self.reports[max(self.reports)] if self.reports else None
         if self.report is previous:
-            return
+            return 0
         listed = {pod.uid: pod for pod in self.report.pods} if self.report else {}
-        if self._state:
-            for uid in listed.keys() & self.pods.keys() - self.confirmed:
-                self.mispredictions += mispredicted(self._state.machine, self.pods[uid].placement, listed[uid])
+        state, new = self._state, listed.keys() & self.pods.keys() - self.confirmed
+        wrong = sum(mispredicted(state.machine, self.pods[uid].placement, listed[uid]) for uid in new) if state else 0
         self.confirmed = frozenset(listed)
         self.ended = {uid: pod for uid, pod in self.ended.items() if pod or uid in listed}
         self._settled = self.awaiting_report = False
+        return wrong
 
-    def add(self, resident: PodInfo) -> None:
-        uid = resident.pod.uid
-        self.pods[uid] = resident
-        self.charge(resident.pod, 1)
-        planned_here = resident.placement if not resident.pod.node else None
+    def add(self, placed: PodInfo) -> None:
+        uid = placed.pod.uid
+        self.pods[uid] = placed
+        self.charge(placed.pod, 1)
+        planned_here = placed.placement if not placed.pod.node else None
         if not planned_here and (uid in self.confirmed or self._has_counts):
             self._settled = False
         elif self._settled and (state := self.state):
-            self._holdings[uid] = planned_here or expected_holding(state, resident)
+            self._holdings[uid] = planned_here or expected_holding(state, placed)
             self._state = state.holding(self._holdings[uid])
 
     def update(self, pod: Pod) -> bool:
-        """Take a newer copy of a resident, and say whether that changed what is free."""
+        """Take a newer copy of a placed pod, and say whether that changed what is free."""
         old = self.pods[pod.uid].pod
         if changed := (old.request, old.admitted, old.phase) != (pod.request, pod.admitted, pod.phase):
             self._explain(pod.uid)
@@ -145,29 +150,21 @@ class NodeInfo:
                 return True
         return old.request != pod.request or self._has_counts
 
-    def remove(self, uid: str, *, may_run_on: bool) -> None:
+    def remove(self, uid: str, *, may_run_on: bool) -> Pod:
         self._explain(uid)
-        self.charge(self.pods.pop(uid).pod, -1)
+        self.charge(pod := self.pods.pop(uid).pod, -1)
         self.awaiting_report = False
         if not (may_run_on and uid in self.confirmed) or self._has_counts:
             self._release(uid)
+        return pod
 
-    def mark_ended(self, pod: Pod, *, exists: bool) -> None:
-        if exists or pod.uid in self.confirmed:
-            self.ended[pod.uid] = pod if exists else None
+    def mark_ended(self, uid: str, pod: Pod | None) -> None:
+        if pod or uid in self.confirmed:
+            self.ended[uid] = pod
         else:
-            self.ended.pop(pod.uid, None)
-        if pod.uid in self.confirmed or self._has_counts:
-            self._release(pod.uid)
-
-    def without(self, uids: Iterable[str]) -> "NodeInfo":
-        """A copy from which these residents have gone."""
-        shadow = NodeInfo(self.name)
-        shadow.restore(self.save())
-        for uid in uids:
-            shadow.charge(shadow.pods.pop(uid).pod, -1)
-            shadow._drop_holding(uid)
-        return shadow
+            self.ended.pop(uid, None)
+        if uid in self.confirmed or self._has_counts:
+            self._release(uid)
 
     def charge(self, pod: Pod, sign: int) -> None:
         requested = self.requested
@@ -175,13 +172,6 @@ class NodeInfo:
             requested[resource] = requested.get(resource, 0) + sign * amount
             if not requested[resource]:
                 del requested[resource]
-
-    def save(self) -> dict[str, Any]:
-        self._settle()
-        return {name: value.copy() if isinstance(value, dict) else value for name, value in vars(self).items()}
-
-    def restore(self, saved: dict[str, Any]) -> None:
-        vars(self).update(saved, column=self.column)
 
     @property
     def _has_counts(self) -> bool:
@@ -191,19 +181,15 @@ class NodeInfo:
         """Counts are told apart by their history, so the explanation must see a pod as it was before a change."""
         if self._explanation and uid not in self._explanation.tenants:
             self._settled = False
-        self._settle()
+        self.settle()
 
     def _release(self, uid: str) -> None:
         if self._has_counts:
             self._settled = False
-        elif self._settled:
-            self._drop_holding(uid)
-
-    def _drop_holding(self, uid: str) -> None:
-        if self._state and (holding := self._holdings.pop(uid, None)):
+        elif self._settled and self._state and (holding := self._holdings.pop(uid, None)):
             self._books_after_release = (self._books_after_release or self._state.books).release(holding.containers)
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         if self._settled:
             return
         self._settled, self._books_after_release = True, None
@@ -217,7 +203,7 @@ class NodeInfo:
             self._holdings, self._state = settle(empty, report, self.pods, self.ended)
             return
         pods = [(pod, pod.placement) for pod in self.ended.values() if pod]
-        pods += [(resident.pod, resident.placement) for resident in self.pods.values()]
+        pods += [(placed.pod, placed.placement) for placed in self.pods.values()]
         found = self._explanation = explain_counts(empty.machine.kubelet, report, pods, previous)
         self._holdings = found.held | {UNEXPLAINED: found.unexplained}
         self._state = reduce(NodeState.holding, self._holdings.values(), empty)

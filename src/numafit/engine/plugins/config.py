@@ -1,11 +1,12 @@
 """A configuration, ready to use."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from numafit.engine.plugins.base import Plugin
 from numafit.engine.plugins.rules import Rules
 from numafit.engine.search.index.arrays import Floats
 from numafit.engine.search.index.sites import Sites
+from numafit.model.refusal import Reason
 
 
 class Level(Struct, frozen=True):
@@ -26,3 +27,6 @@ class Config(Struct, frozen=True):
     rules: Rules
     preferences: frozenset[str] = frozenset()  # the preferred terms that some plugin weighs
     warnings: tuple[str, ...] = ()
+
+    def ignoring(self, *reasons: Reason) -> "Config":
+        return structs.replace(self, rules=structs.replace(self.rules, ignored=self.rules.ignored.union(reasons)))

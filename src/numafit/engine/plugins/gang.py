@@ -6,7 +6,7 @@ from numafit.engine.plugins.base import Arguments, Plugin
 from numafit.engine.plugins.rules import Rules
 
 
-class Gang(Plugin):
+class GangPlugin(Plugin):
     def __init__(self, arguments: Arguments) -> None:
         self._enabled = arguments.flag("enableJobReady")
         self._reserve_after = arguments.number("gang.reserveAfterSeconds", default=Rules().reserve_after)

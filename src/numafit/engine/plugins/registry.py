@@ -4,7 +4,7 @@ from numafit.engine.plugins.base import Plugin
 from numafit.engine.plugins.bestfit import BestFit
 from numafit.engine.plugins.binpack import Binpack
 from numafit.engine.plugins.fragmentation.plugin import Fragmentation
-from numafit.engine.plugins.gang import Gang
+from numafit.engine.plugins.gang import GangPlugin
 from numafit.engine.plugins.nodeorder import NodeOrder
 from numafit.engine.plugins.numa_aware import NumaAware
 from numafit.engine.plugins.pci import Pci
@@ -13,7 +13,7 @@ from numafit.engine.plugins.priority import Priority
 
 PLUGINS: dict[str, type[Plugin]] = {
     "priority": Priority,
-    "gang": Gang,
+    "gang": GangPlugin,
     "predicates": Predicates,
     "nodeorder": NodeOrder,
     "binpack": Binpack,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from numafit.engine.fit.fit import ruled_out
 from numafit.engine.nodes.node_info import insufficient
@@ -36,13 +36,9 @@ def diagnose(search: Search) -> list[NodeGroup]:
     groups: dict[tuple[Reason, str, str, str], NodeGroup] = {}
     for refusal, count, column in _refusals(search):
         key = (refusal.reason, refusal.resource, refusal.template, refusal.detail)
-        if (other := groups.get(key)) and other.refusal.available >= refusal.available:
-            groups[key] = NodeGroup(other.refusal, other.count + count, other.nearest, other.cells)
-        else:
-            name = search.arrays.entries[column].name
-            groups[key] = NodeGroup(
-                refusal, count + (other.count if other else 0), name, _cells(search, refusal, column)
-            )
+        if (best := (other := groups.get(key))) is None or best.refusal.available < refusal.available:
+            best = NodeGroup(refusal, 0, search.arrays.entries[column].name, _cells(search, refusal, column))
+        groups[key] = structs.replace(best, count=count + (other.count if other else 0))
     return sorted(groups.values(), key=lambda group: -group.count)
 
 
@@ -55,16 +51,14 @@ def _refusals(search: Search) -> Iterator[tuple[Refusal, int, int]]:
     """(refusal, how many nodes, the column of one of them)."""
     arrays = search.arrays
     left = np.ones(len(arrays.entries), np.bool_)
-    for refusal, nodes in search.filter_masks():
+    for refusal, nodes in search.filters.masks:
         if count := np.count_nonzero(refused := left & nodes):
             yield refusal, int(count), int(refused.argmax())
             left &= ~nodes
 
-    # From here on twins fare alike, so one stands for all.
+    # From here on equivalent nodes fare alike, so one stands for all.
     columns = search.representatives(left.nonzero()[0])
-    counts = np.bincount(arrays.equivalence_class[left], minlength=arrays.class_count).take(
-        arrays.equivalence_class.take(columns)
-    )
+    counts = np.bincount(arrays.equivalence_class[left]).take(arrays.equivalence_class.take(columns))
     for refusal, group, nearest in _groups(search, columns):
         yield refusal, int(counts[group].sum()), int(columns[nearest])
 
@@ -79,11 +73,11 @@ def _groups(search: Search, columns: Ints) -> Iterator[tuple[Refusal, Ints, int]
         left[group] = False
         return group
 
-    for number, traits in enumerate(arrays.all_traits):
-        if (refusal := ruled_out(traits, request)) and len(group := take(all_traits == number)):
+    for number in dict.fromkeys(all_traits.tolist()):  # by name, since the numbers depend on history
+        if (refusal := ruled_out(arrays.all_traits[number], request)) and len(group := take(all_traits == number)):
             yield refusal, group, group[0]
     for resource, amount in ((PODS, 1), *request.total):
-        free = arrays.grids[resource][0].take(columns) if resource in arrays.allocatable else np.zeros(len(columns))
+        free = arrays.free(resource).take(columns)
         if len(group := take(free < amount)):
             nearest = group[free[group].argmax()]
             yield insufficient(resource, amount, int(free[nearest])), group, nearest
@@ -102,7 +96,7 @@ def _groups(search: Search, columns: Ints) -> Iterator[tuple[Refusal, Ints, int]
         rooms = np.where(cells, arrays.grid(key)[1:].take(columns, axis=1), -np.inf)
         cells &= rooms >= need
         short, most = take(left if key == plan.keys[-1] else np.asarray(~cells.any(axis=0))), rooms.max(axis=0)
-        for number in set(all_traits[short].tolist()):
+        for number in dict.fromkeys(all_traits[short].tolist()):
             group = short[all_traits[short] == number]
             nearest = group[most[group].argmax()]
             if isinstance(outcome := search.fit(int(columns[nearest])), Refusal):

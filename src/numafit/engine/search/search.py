@@ -6,24 +6,16 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from numafit.engine.fit.admission_order import safe_in_any_order
-from numafit.engine.fit.fit import NO_PREFERENCE, fit
+from numafit.engine.fit.fit import NO_PREFERENCE
 from numafit.engine.fit.pin.fit import CellPreference
 from numafit.engine.fit.result import Fit
-from numafit.engine.nodes.ledger import Ledger
 from numafit.engine.nodes.node_info import NodeInfo
-from numafit.engine.plugins.config import Config
 from numafit.engine.plugins.rules import counted_devices
-from numafit.engine.search.index.arrays import Bools, Floats, Ints
+from numafit.engine.search.budget import Budget
+from numafit.engine.search.filters import Filters
+from numafit.engine.search.index.arrays import Arrays, Floats, Ints
 from numafit.engine.search.index.sites import ScoreContext, Sites, may_have_sites, sites_on
-from numafit.model.placement import Mode
-from numafit.model.pod import Pod
-from numafit.model.refusal import Reason, Refusal
-from numafit.model.request import Qos
-from numafit.model.resources import PODS, is_extended
-
-AWAITING_REPORT = Refusal(Reason.AWAITING_REPORT, "must first confirm the pods that are starting or ending there")
-_NOMINATED = Refusal(Reason.PREEMPTING, "the cores that it would get are kept for a pod that has waited longer")
+from numafit.model.refusal import Refusal
 
 Rank = tuple[float, ...]  # lower is better: remote memory, each level's cost, the column, the row
 
@@ -33,36 +25,19 @@ class Choice(Struct, frozen=True):
     fit: Fit
 
 
-def fit_on(entry: NodeInfo, pod: Pod, preference: CellPreference = NO_PREFERENCE) -> Fit | Refusal:
-    """The exact fit in a node's cells. Its totals and the ordinary constraints are not checked."""
-    if not entry.nominated:
-        return fit(entry.state, pod.request, preference)
-    outcome = fit(entry.state_with_nominated, pod.request, preference)
-    # A kubelet knows nothing of claims, so its own choice must happen to avoid them.
-    if isinstance(outcome, Fit) and entry.state and outcome.placement.mode is Mode.PREDICT:
-        real = fit(entry.state, pod.request, preference)
-        if isinstance(real, Refusal) or real.placement.containers != outcome.placement.containers:
-            return _NOMINATED
-    return outcome
-
-
 class Search:
-    """One decision, valid until the ledger changes.
+    """Ranks the nodes that pass the filters, and is valid as long as they are."""
 
-    With `any_order`, a node whose agent reports takes the pod only if its kubelet admits its new pods in any order.
-    """
-
-    def __init__(self, ledger: Ledger, config: Config, pod: Pod, *, any_order: bool = False) -> None:
-        self.ledger, self.config, self.pod = ledger, config, pod
-        self.arrays = ledger.arrays
+    def __init__(self, filters: Filters, budget: Budget | None = None) -> None:
+        self.filters, self.config, self.pod, self.arrays = filters, filters.config, filters.pod, filters.ledger.arrays
         self.refused: dict[int, Refusal] = {}  # what the exact fit said, by column
-        self._any_order = any_order
-        self._devices = counted_devices(config.rules, tuple(self.arrays.allocatable))
-        wants_none = not any(name in self._devices for name, _ in pod.request.total)
-        self._spare = self._devices if config.rules.spare_devices and wants_none else ()
+        self._budget = budget or Budget()
+        self._devices = counted_devices(self.config.rules, tuple(self.arrays.allocatable))
+        wants_none = not any(name in self._devices for name, _ in self.pod.request.total)
+        self._spare = self._devices if self.config.rules.spare_devices and wants_none else ()
 
     def best(self) -> Choice | None:
-        if not (sites := self._sites()):
+        if not (self._budget.spend(ranking_steps(self.arrays)) and (sites := self._sites())):
             return None
         # Nearly always the most promising site is real, and then nothing can beat it.
         column, row, width = self._most_promising(sites)
@@ -72,7 +47,7 @@ class Search:
 
         best: tuple[Rank, Choice] | None = None
         for bound, column, rows in self._nodes_by_bound(sites):
-            if best and bound >= best[0]:
+            if (best and bound >= best[0]) or not self._budget.spend():
                 break
             if isinstance(outcome := self.fit(column, rows), Fit):
                 rank = self.rank(column, outcome)
@@ -80,27 +55,12 @@ class Search:
                     best = rank, Choice(self.arrays.entries[column], outcome)
         return best[1] if best else None
 
-    def filter_masks(self) -> Iterator[tuple[Refusal, Bools]]:
-        """The rules that need no look at resources, each with the nodes that it refuses."""
-        for refusal, nodes in self.ledger.constraints.refusals(self.pod):
-            if refusal.reason not in self.config.rules.ignored:
-                yield refusal, nodes
-        request = self.pod.request
-        if self._any_order and (request.qos is Qos.GUARANTEED or any(is_extended(name) for name, _ in request.total)):
-            yield AWAITING_REPORT, self.arrays.awaiting_report
-
     def fit(self, column: int, rows: tuple[int, ...] = ()) -> Fit | Refusal:
-        """The exact fit in a node's cells, leaning to `rows` in that order."""
+        """The exact fit in a node's cells, preferring `rows` in that order."""
         entry = self.arrays.entries[column]
         chooses_cells = self.pod.request.alignment.bind and entry.report and not entry.report.kubelet.static_cpus
-        preference = (
-            CellPreference(tuple(row - 1 for row in rows if row), self._spare) if chooses_cells else NO_PREFERENCE
-        )
-        outcome = fit_on(entry, self.pod, preference)
-        ordered = not (self._any_order and entry.has_live_agent)
-        if isinstance(outcome, Fit) and not (ordered or safe_in_any_order(entry, self.pod.request, outcome.placement)):
-            self.ledger.await_report(entry)
-            outcome = AWAITING_REPORT
+        preference = CellPreference(tuple(row - 1 for row in rows if row), self._spare)
+        outcome = self.filters.check(entry, preference if chooses_cells else NO_PREFERENCE)
         if isinstance(outcome, Refusal):
             self.refused[column] = outcome
         return outcome
@@ -119,27 +79,15 @@ class Search:
         return Sites(self.context, np.array([column]), np.array([_row(outcome)]), np.array([float(outcome.width)]))
 
     @cached_property
-    def feasible(self) -> Bools:
-        """The nodes that pass the barriers and whose totals have room."""
-        feasible: Bools = self.arrays.grid(PODS)[0] >= 1
-        for resource, amount in self.pod.request.total:
-            if resource not in self.arrays.allocatable:
-                return np.zeros_like(feasible)
-            feasible &= self.arrays.grids[resource][0] >= amount
-        for _, nodes in self.filter_masks():
-            feasible &= ~nodes
-        return feasible
-
-    @cached_property
     def context(self) -> ScoreContext:
         weighed = self.config.preferences
-        scores = self.ledger.constraints.preferences(self.pod, self.feasible) if weighed else {}
+        scores = self.filters.ledger.constraints.preferences(self.pod, self.filters.feasible) if weighed else {}
         preferences = {name: values for name, values in scores.items() if name in weighed}
-        return ScoreContext(self.arrays, self.pod.request, self.ledger.mix, self._devices, preferences)
+        return ScoreContext(self.arrays, self.pod.request, self.filters.ledger.mix, self._devices, preferences)
 
     def _sites(self) -> Sites | None:
         roomy = may_have_sites(self.arrays, self.pod.request)
-        if not roomy.any() or not len(columns := (roomy & self.feasible).nonzero()[0]):
+        if not roomy.any() or not len(columns := (roomy & self.filters.feasible).nonzero()[0]):
             return None
         return sites_on(self.context, columns if self.context.preferences else self.representatives(columns))
 
@@ -169,6 +117,11 @@ class Search:
 
     def _costs(self, sites: Sites) -> list[Floats]:
         return [cost for level in self.config.levels if (cost := level.cost(sites)) is not None]
+
+
+def ranking_steps(arrays: Arrays) -> int:
+    """What it costs to rank all nodes and fit the best."""
+    return 2 + len(arrays.entries) // 2000
 
 
 def _row(outcome: Fit) -> int:

@@ -80,6 +80,9 @@ def read_pod(document: Document) -> Pod:
         problem = Refusal(Reason.INVALID, "{detail}", detail=str(error))
     request = shared(request)
     unmet += _unmet_resources(request)
+    placement, unreadable = (
+        _placement(annotations, uid, spec.node_name, request, dialect) if spec.node_name else (None, "")
+    )
     owner = next((f"{ref.kind}/{ref.name}" for ref in meta.owner_references if ref.controller), "")
     return Pod(
         uid=uid,
@@ -104,7 +107,8 @@ def read_pod(document: Document) -> Pod:
         resource_version=str(meta.resource_version),
         node=sys.intern(spec.node_name),
         nominated_node=status.nominated_node_name,
-        placement=_placement(annotations, uid, spec.node_name, request) if spec.node_name else None,
+        placement=placement,
+        unreadable=unreadable,
         phase=status.phase,
         admitted=bool(status.container_statuses) or status.phase is Phase.RUNNING,
         started=epoch_seconds(status.start_time),
@@ -134,10 +138,14 @@ def _unmet_resources(request: Request) -> list[UnmetField]:
     return unmet_fields(dict(request.total), RESOURCES)
 
 
-def _placement(annotations: dict[str, str], uid: str, node: str, request: Request) -> Placement | None:
+def _placement(
+    annotations: dict[str, str], uid: str, node: str, request: Request, dialect: Dialect
+) -> tuple[Placement | None, str]:
+    """Or else why it cannot be read."""
+    text = annotations.get(placement_format.ANNOTATION)
     try:
-        if text := annotations.get(placement_format.ANNOTATION):
-            return placement_format.read_placement(text, uid, node)
-        return read_foreign_placement(annotations, request)
-    except InputError:
-        return None  # the agent refuses it and says why; here the pod counts like any other scheduler's
+        own = placement_format.read_placement(text, uid, node) if text else None
+        return own if text else read_foreign_placement(annotations, request), ""
+    except InputError as error:
+        # ACK's key is a bare word, which means something else on a pod that never asked ACK for CPUs.
+        return None, str(error) if text or dialect else ""

@@ -1,11 +1,9 @@
 """`fragmentation`: a site costs what the kinds of pod in the cluster lose if this pod goes there."""
 
 from collections.abc import Hashable
-from weakref import WeakKeyDictionary
 
 from numafit.engine.plugins.base import Arguments, Plugin
 from numafit.engine.plugins.fragmentation.prices import Prices, is_small
-from numafit.engine.plugins.fragmentation.workload import WorkloadMix
 from numafit.engine.search.index.arrays import Floats
 from numafit.engine.search.index.sites import ScoreContext, Sites
 from numafit.model.resources import PODS
@@ -16,17 +14,14 @@ _SHORTEST_LIFE = 48  # changes that a large fleet's prices last for, so that wor
 class Fragmentation(Plugin):
     def __init__(self, arguments: Arguments) -> None:
         self._weight = arguments.number("fragmentation.weight", "weight", default=1)
-        self._clusters: WeakKeyDictionary[WorkloadMix, _Priced] = (
-            WeakKeyDictionary()
-        )  # a configuration may serve several
 
     def cost(self, sites: Sites) -> Floats | None:
         context = sites.context
         if not self._weight or len(context.mix) < 2:  # a pod takes one slot of its own kind wherever it goes
             return None
-        priced = self._clusters.get(context.mix)
-        if priced is None or not priced.holds_for(context):
-            priced = self._clusters[context.mix] = _Priced(context)
+        priced = context.mix.prices
+        if not (isinstance(priced, _Priced) and priced.holds_for(context)):
+            priced = context.mix.prices = _Priced(context)
         return priced.prices.points(sites) * self._weight
 
 

@@ -15,6 +15,7 @@ class WorkloadMix:
     def __init__(self) -> None:
         self.pods = 0
         self.changes = 0  # only grows, so that a plugin can tell how stale its weights are
+        self.prices: object = None  # what the plugin has worked out from it
         self._sums: dict[Amounts, list[int]] = {}  # the number of pods, then their total of each resource
 
     def __len__(self) -> int:

@@ -1,6 +1,6 @@
 """What is free on every node, as one array for each resource."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -18,7 +18,7 @@ Ints: TypeAlias = NDArray[np.intp]
 Bools: TypeAlias = NDArray[np.bool_]
 
 # Grids beside the resources' own.
-POOL = "shared pool"
+POOL = "shared pool"  # row 0 has all CPUs that are not exclusive, on a pin node
 BINDABLE = "bindable CPUs"
 MANAGED = "managed "  # a prefix: the books of the kubelet's memory manager
 
@@ -45,6 +45,7 @@ class Arrays:
         self.awaiting_report: Bools = np.zeros(0, np.bool_)
         self._largest_cell: dict[str, Floats] = {}
         self._scales: dict[str, float] = {}
+        self._sizes_changed = False
         self._traits_ids: dict[NodeTraits, int] = {}
         self._kinds: dict[NodeInfo, Hashable] = {}
         self._classes = _EquivalenceClasses()
@@ -58,6 +59,12 @@ class Arrays:
             self.grids[key] = self._blank(self.rows, len(self.entries))
         return self.grids[key]
 
+    def free(self, resource: str) -> Floats:
+        return self.grids[resource][0].clip(0) if resource in self.grids else np.zeros(len(self.entries))
+
+    def capacity(self, resource: str) -> Floats:
+        return self.allocatable.get(resource, np.zeros(len(self.entries)))
+
     def scale(self, resource: str) -> float:
         """The most of a resource that one cell of the fleet can hold. A node without a report counts as one cell."""
         if resource not in self._scales:
@@ -66,7 +73,7 @@ class Arrays:
         return self._scales[resource]
 
     def rearrange(self, entries: list[NodeInfo]) -> None:
-        """Change the set of nodes. New ones must be written afterwards."""
+        """Change the set of nodes. New ones must be updated afterwards."""
         old = np.array([entry.column for entry in entries], np.intp)
         kept = np.flatnonzero(old >= 0)
 
@@ -82,16 +89,26 @@ class Arrays:
         )
         self.roomiest_cell = np.asarray(moved(self.roomiest_cell), np.float64)
         self.awaiting_report = np.asarray(moved(self.awaiting_report), np.bool_)
-        for entry in self._kinds.keys() - set(entries):
+        for entry in set(self.entries) - set(entries):
             entry.column = -1
-            del self._kinds[entry]
+            self._kinds.pop(entry, None)
             self._classes.leave(entry)
         for column, entry in enumerate(entries):
             entry.column = column
         self.entries = entries
-        self._scales.clear()
+        self._sizes_changed = True
 
-    def write(self, entry: NodeInfo) -> None:
+    def update(self, entries: Iterable[NodeInfo]) -> None:
+        for entry in entries:
+            self._write(entry)
+        if self._sizes_changed:
+            self._sizes_changed = False
+            self._scales.clear()
+            for resource, sizes in list(self.allocatable.items()):  # one that no node has must not count in a score
+                if resource not in (CPU, MEMORY, PODS) and not sizes.any():
+                    del self.allocatable[resource], self._largest_cell[resource]
+
+    def _write(self, entry: NodeInfo) -> None:
         assert entry.node
         column, state, requested = entry.column, entry.state_with_nominated, entry.requested
         kind = (entry.node.allocatable, state and state.machine)
@@ -104,13 +121,15 @@ class Arrays:
             self.grid(key)[1 : len(cells) + 1, column] = cells
             if key == CPU:
                 self.roomiest_cell[column] = max(cells)
+        if state and state.machine.mode is Mode.PIN:
+            self.grids[POOL][0, column] = (state.pool | state.unassigned).bit_count() * 1000
         traits = traits_of(state)
         if traits not in self._traits_ids:
             self._traits_ids[traits] = len(self.all_traits)
             self.all_traits.append(traits)
         self.traits[column] = self._traits_ids[traits]
         self.awaiting_report[column] = entry.awaiting_report
-        # Claims and a live agent make a fit depend on more than the state.
+        # Nominations and a live agent make a fit depend on more than the state.
         alone = entry.nominated or (entry.has_live_agent and entry.holdings)
         self.equivalence_class[column] = self._classes.join(
             entry, entry if alone else (state, kind[0], frozenset(requested.items()))
@@ -135,7 +154,7 @@ class Arrays:
                 self.allocatable[resource], self._largest_cell[resource] = np.zeros((2, len(self.entries)))
             self.allocatable[resource][column] = amount
             self._largest_cell[resource][column] = min(amount, largest.get(resource, amount))
-        self._scales.clear()
+        self._sizes_changed = True
 
     @staticmethod
     def _blank(rows: int, columns: int) -> Floats:

@@ -1,34 +1,30 @@
 """What evictions could free on every node, so that preemption looks closely only where it can work."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable
-from typing import TypeAlias
 
 import numpy as np
 
 from numafit.engine.nodes.node_info import NodeInfo
-from numafit.engine.search.index.arrays import Arrays, Floats
+from numafit.engine.search.index.arrays import POOL, Arrays, Floats
 from numafit.engine.search.index.cell_minimums import minimums_table
 from numafit.model.cpuset import union
 from numafit.model.request import Request
 from numafit.model.resources import CPU, PODS, is_memory
 
-Gains: TypeAlias = Counter[tuple[str, int]]  # by grid and row
 
-
-def gains_of(entry: NodeInfo, uid: str) -> Gains:
-    """The most that the node's totals, and its cells' CPUs and memory, gain if this resident goes."""
-    gains = Counter({(name, 0): amount for name, amount in ((PODS, 1), *entry.pods[uid].pod.request.total)})
+def gains_of(entry: NodeInfo, uid: str) -> dict[tuple[str, int], int]:
+    """The most that the totals and the cells' CPUs and memory gain if this pod goes, by grid and row."""
+    gains = {(name, 0): amount for name, amount in ((PODS, 1), *entry.pods[uid].pod.request.total)}
     if (holding := entry.holdings.get(uid)) and entry.state:
         machine = entry.state.machine
         pooled = (machine.position[cell] for cell, _ in holding.pool_cells if cell in machine.position)
         cpus = union(container.cpus for container in holding.containers) | machine.cpus_in(pooled)
         for position in machine.positions_of(cpus):
             gains[CPU, position + 1] = (cpus & machine.cpus[position]).bit_count() * 1000
+        gains[POOL, 0] = holding.exclusive_cpus.bit_count() * 1000
         for charge in holding.charges:
             if charge.resource in machine.memory_kinds and charge.cell in machine.position:
-                gains[charge.resource, machine.position[charge.cell] + 1] += charge.amount
+                gains[charge.resource, machine.position[charge.cell] + 1] = charge.amount
     return gains
 
 
@@ -46,16 +42,23 @@ class Shortfall:
             room = arrays.grids.get(key, np.zeros((arrays.rows, len(arrays.entries))))
             self.grids[key] = in_cells.get(key, -math.inf) - room
             self.grids[key][0] = totals[key] - room[0] if totals.get(key) else 0
+        pool, exclusive = arrays.free(POOL), np.nan_to_num(in_cells[CPU], posinf=0)
+        self.grids[POOL] = np.zeros_like(self.grids[CPU])  # one CPU must stay in it
+        self.grids[POOL][0] = np.where((pool > 0) & (exclusive > 0), exclusive + 1000 - pool, 0)
 
-    def ways(self, column: int) -> list[Gains]:
-        """Victims cannot help on this node unless they free one of these."""
-        short = {key: grid[:, column].tolist() for key, grid in self.grids.items()}
-        rows = [(0, row) for row in range(1, len(short[CPU]))] if self.one_cell[column] else [(0,)]
-        return [Counter({(k, row): short[k][row] for k in short for row in way if short[k][row] > 0}) for way in rows]
+    def ways(self, column: int) -> tuple[list[tuple[str, int]], Floats]:
+        """The grids and rows that are short on a node, and for each way to fit there what victims must free of them."""
+        short = {
+            (key, row): lack for key, grid in self.grids.items() for row, lack in enumerate(grid[:, column].tolist())
+        }
+        rows = range(1, len(self.grids[CPU])) if self.one_cell[column] else (0,)
+        keys = [key for key, lack in short.items() if lack > 0]
+        ways = [[short[key] if key[1] in (0, row) else 0 for key in keys] for row in rows]
+        return keys, np.array(ways).reshape(len(rows), len(keys))
 
 
 class Evictable:
-    """Sums over each node's residents of a priority up to `highest`."""
+    """Sums over each node's pods of a priority up to `highest`."""
 
     def __init__(self, arrays: Arrays, highest: float) -> None:
         self._highest, self.shape = highest, (arrays.rows, len(arrays.entries))
@@ -87,15 +90,9 @@ class Evictable:
         self.terminating[column] = any(pod.terminating for pod in pods)
         for grids in self._gains.values():
             grids[..., column] = 0
-        for (key, row), amounts in _gathered(gains_of(entry, pod.uid) for pod in pods).items():
+        gains = [gains_of(entry, pod.uid) for pod in pods]
+        for key, row in set().union(*gains):
             if key not in self._gains:
                 self._gains[key] = np.zeros((2, *self.shape))
+            amounts = [each.get((key, row), 0) for each in gains]
             self._gains[key][:, row, column] = sum(amounts), max(amounts)
-
-
-def _gathered(each: Iterable[Gains]) -> dict[tuple[str, int], list[int]]:
-    amounts: dict[tuple[str, int], list[int]] = {}
-    for gains in each:
-        for place, amount in gains.items():
-            amounts.setdefault(place, []).append(amount)
-    return amounts

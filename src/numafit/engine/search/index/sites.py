@@ -56,9 +56,7 @@ class Sites:
 
     def node_use(self, resource: str, amount: float) -> Floats:
         """The share of the node's allocatable that is requested once `amount` is added; 0 where it has none."""
-        if resource not in self.context.arrays.allocatable:
-            return np.zeros(len(self))
-        allocatable = self.context.arrays.allocatable[resource].take(self.column)
+        allocatable = self.context.arrays.capacity(resource).take(self.column)
         used = allocatable - self.node_free(resource) + amount
         return np.where(allocatable > 0, np.minimum(1, used / np.maximum(allocatable, 1)), 0.0)
 

@@ -1,0 +1,63 @@
+"""Which pods are decided together, and whether they may try at all."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from numafit.cycle.cache.cluster import Cluster
+from numafit.cycle.decisions import FitError
+from numafit.cycle.gangs.min_member import MinMember
+from numafit.model.batch import GroupApi, PodGroup
+from numafit.model.pod import Pod
+from numafit.model.refusal import Reason
+from numafit.model.resources import describe_amount
+
+
+class Gang(Struct, frozen=True):
+    """A pod with no group, or one whose group has its minimum, is a gang of one."""
+
+    members: Sequence[Pod]  # the most important first
+    minimum: MinMember = MinMember(PodGroup("", ""), Counter())
+    group: PodGroup | None = None
+
+    @property
+    def key(self) -> str:
+        return f"gang {self.group.key}" if self.group else self.members[0].uid
+
+
+def admit(cluster: Cluster, pod: Pod) -> tuple[Gang, FitError | None]:
+    """The pod's gang, and why it cannot start however much room there is."""
+    if pod.problem or not (pod.group and cluster.config.rules.gangs):
+        return Gang([pod]), FitError.of(pod.problem)
+    if (group := cluster.groups.get(pod.group_key)) is None:
+        text = f"its PodGroup {pod.group} does not exist; create it, or drop the reference"
+        return Gang([pod]), FitError(Reason.GANG, text)
+    if group.unsupported:
+        text = f"numafit does not support the {group.unsupported} of its PodGroup; remove it, or use Volcano"
+        return Gang([pod]), FitError(Reason.UNSUPPORTED, text)
+    if (minimum := cluster.min_member(group)).met:
+        return Gang([pod]), None
+    pending = cluster.queue.pods
+    members = [each for each in cluster.members(group.key) if each.uid in pending and not each.problem]
+    members.sort(key=lambda each: (-(each.priority or 0), pending[each.uid]))
+    lack = _missing_members(members, minimum) or _missing_resources(cluster, group, minimum)
+    return Gang(members or [pod], minimum, group), FitError(
+        Reason.GANG, f"its gang {group.name} {lack}"
+    ) if lack else None
+
+
+def _missing_members(members: Sequence[Pod], minimum: MinMember) -> str:
+    if minimum.gather(members):
+        return ""
+    short = minimum.missing_by_task - Counter(pod.task for pod in members)
+    count = f"{minimum.missing} more pod{'s' * (minimum.missing > 1)} and has {len(members)} ready"
+    return f"needs {f'more pods of task {min(short)}' if short else count}; create the rest, or lower minMember"
+
+
+def _missing_resources(cluster: Cluster, group: PodGroup, minimum: MinMember) -> str:
+    for resource, amount in group.min_resources if group.api is GroupApi.COSCHEDULING and not minimum.started else ():
+        if (free := int(cluster.ledger.arrays.free(resource).sum())) < amount:
+            needed, left = describe_amount(resource, amount), describe_amount(resource, free)
+            return f"has minResources of {needed} {resource}; {left} is free"
+    return ""

@@ -1,0 +1,58 @@
+"""Places a gang whole or not at all, by one strategy after another."""
+
+from collections.abc import Callable, Iterator
+
+from numafit.cycle.decisions import FitError, Places
+from numafit.cycle.placement.arrange import arrange, may_fit
+from numafit.cycle.placement.attempt import Attempt, Strategy, following
+from numafit.cycle.placement.domains import domains
+from numafit.cycle.placement.state import Assignment, CycleState
+from numafit.engine.search.index.arrays import Floats
+from numafit.model.pod import Pod
+from numafit.model.refusal import Reason
+from numafit.model.resources import Amounts
+
+
+def place_gang(
+    state: CycleState,
+    places: Places | None = None,
+    *,
+    any_order: bool = False,
+    diagnosed: bool = False,
+    only_once: bool = False,
+) -> list[Assignment] | FitError:
+    """`places` are tried first."""
+    first = Attempt(state, following(state, places or {}), any_order=any_order, diagnosed=diagnosed)
+    if first.run():
+        return first.assignments
+    for strategy in _second_tries(state) if state.gang.members[1:] and not only_once and may_fit(state) else ():
+        if (attempt := Attempt(state, strategy)).run():
+            return attempt.assignments
+    assert first.refused
+    (pod, error), gang = first.refused, state.gang
+    if gang.group is None:
+        return error
+    error, needed = (
+        FitError(Reason.GANG, error.message),
+        max(gang.minimum.missing, gang.minimum.missing_by_task.total()),
+    )
+    text = f"That stops {pod.name}, and its gang {pod.group} needs {needed} more pods placed together."
+    return error.adding(text) if needed > 1 else error
+
+
+def other_strategies(state: CycleState, room: Callable[[str], Floats]) -> Iterator[Strategy]:
+    """Unlike members in other orders, and then each domain where `room`, by resource and node, may be enough."""
+    members = state.gang.members
+    if not state.uniform:
+        yield from (Strategy(sorted(members, key=_difficulty, reverse=hardest)) for hardest in (True, False))
+    yield from (Strategy(members, domain=domain) for domain in domains(state, room))
+
+
+def _second_tries(state: CycleState) -> Iterator[Strategy]:
+    yield from other_strategies(state, state.ledger.arrays.free)
+    if not state.uniform and (places := arrange(state, sorted(state.gang.members, key=_difficulty, reverse=True))):
+        yield following(state, places)
+
+
+def _difficulty(pod: Pod) -> tuple[int, bool, Amounts]:
+    return len(pod.request.total), pod.request.alignment.strict, pod.request.total
