@@ -7,7 +7,7 @@ of ids.
 from collections import Counter
 from copy import copy
 from functools import reduce
-from itertools import combinations, cycle
+from itertools import combinations
 from math import ceil
 from statistics import pstdev
 
@@ -152,18 +152,18 @@ class ExhaustiveKubelet:
         if pool.bit_count() < count:
             raise Rejected("UnexpectedAdmissionError")
         near = union(self.sockets_of(cells or ())) if self.settings.align_by_socket else self.cpus_in(cells or ())
-        cpus = self.pick(pool & near, min(count, (pool & near).bit_count()))
+        cpus = self.pick(pool & near, min(count, (pool & near).bit_count()), len(cells or ()))
         cpus |= self.pick(pool & ~cpus, count - cpus.bit_count())
         self.free_cpus &= ~cpus
         self.reusable_cpus = self.reusable_cpus | cpus if init else self.reusable_cpus & ~cpus
         return cpus
 
-    def pick(self, free, count):
+    def pick(self, free, count, hinted=0):
         if count <= 0:
             return 0
         if not self.settings.distribute_cpus_across_numa:
             return self.packer.take(free, count)
-        return spread(self.packer, free, count, self.packer.threads if self.settings.full_pcpus_only else 1)
+        return spread(self.packer, self.settings, free, count, hinted)
 
     def devices(self, resource):
         return [device for device in self.topology.devices if device.resource == resource]
@@ -240,36 +240,49 @@ def memory_of(ask):
     return {name: size for name, size in ask.items() if name != "cpu" and "/" not in name}
 
 
-def spread(packer, free, count, group):
+def spread(packer, settings, free, count, hinted=0):
     """distribute-cpus-across-numa, over every combination of cells and every subset for the remainder."""
+    group = packer.threads if settings.full_pcpus_only else 1
+    by_socket = settings.align_by_socket and settings.release >= (1, 37)
     cells = packer.sorted_cells(free)
     sizes = {cell: (cell & free).bit_count() for cell in cells}
     per_cell = ceil(ceil(packer.cpus.bit_count() / group) / len(packer.cells))
     widths = range(ceil(count / group / per_cell), min(count // group, len(cells)) + 1) if count % group == 0 else ()
+    if settings.release >= (1, 38) and hinted in widths:
+        widths = range(hinted, widths.stop)
     for width in widths:
-        share = count // width // group * group
-        plans = [
-            [(cell, share) for cell in combo] + [(cell, group) for cell in extra]
-            for combo in combinations(cells, width)
-            if sum(sizes[cell] // group for cell in combo) * group >= count and all(sizes[c] >= share for c in combo)
-            for extra in _deals({cell: (sizes[cell] - share) // group for cell in combo}, count // group % width)
-        ]
+        plans = []
+        for combo in combinations(cells, width):
+            if any(rank == (False, 0) for rank, _ in plans):
+                break
+            share = count // width // group * group
+            share = min(share, *(sizes[cell] // group * group for cell in combo)) if by_socket else share
+            if sum(sizes[cell] // group for cell in combo) * group < count or any(sizes[c] < share for c in combo):
+                continue
+            apart = by_socket and not any(not union(combo) & ~socket for socket in packer.sockets)
+            left = {cell: sizes[cell] - share for cell in combo}
+            for extra in _deals(left, count - share * width, group, settings.release >= (1, 38)):
+                plan = [(cell, share) for cell in combo] + [(cell, group) for cell in extra]
+                balance = round(pstdev(sizes[c] - sum(n for d, n in plan if d == c) for c in cells), 3)
+                plans.append(((apart, balance), plan))
         if plans:
-            best = min(plans, key=lambda p: round(pstdev(sizes[c] - sum(n for d, n in p if d == c) for c in cells), 3))
+            _, best = min(plans, key=lambda ranked: ranked[0])
             return reduce(lambda taken, turn: taken | packer.take(turn[0] & free & ~taken, turn[1]), best, 0)
     return packer.take(free, count)
 
 
-def _deals(room, turns):
-    if not turns:
+def _deals(left, remainder, group, counts_groups):
+    if not remainder:
         yield []
         return
-    able = [cell for cell in room if room[cell]]
+    able = [cell for cell in left if left[cell] >= group]
     for size in range(len(able), 0, -1):
         for subset in combinations(able, size):
-            if sum(room[cell] for cell in subset) >= turns:
-                dealt, order = [], cycle(subset)
-                while len(dealt) < turns:
-                    if dealt.count(cell := next(order)) < room[cell]:
+            if sum(left[cell] // group * group if counts_groups else left[cell] for cell in subset) >= remainder:
+                dealt = []
+                for cell in subset * remainder:
+                    if len(dealt) * group < remainder and left[cell] - group * dealt.count(cell) >= group:
                         dealt.append(cell)
+                if len(dealt) * group < remainder:
+                    raise Rejected("kubelet-hang")
                 yield dealt

@@ -1,5 +1,8 @@
 """The searching model against one that tries everything, on random machines of up to 6 cells."""
 
+from collections import Counter
+from random import Random
+
 from hypothesis import event, given
 from hypothesis import strategies as st
 
@@ -15,6 +18,7 @@ from numafit.model.topology import Cell, Device, Topology
 from tests.support.exhaustive_kubelet import ExhaustiveKubelet, Rejected, spread
 
 PAGE = 2 << 20
+RELEASES = [(1, 36), (1, 37), (1, 38)]
 
 # Hypothesis's own strategies favour extremes, which leaves most machines empty and most pods refused.
 dice = st.randoms(use_true_random=True)
@@ -59,6 +63,7 @@ def random_settings(random, topology):
         align_by_socket=policy is not Policy.SINGLE_NUMA_NODE and random.random() < 0.3,
         prefer_closest_numa_nodes=random.random() < 0.4,
         reserved_cpus=mask_of(random.choices(ids_of(topology.online), k=2)),
+        release=random.choice(RELEASES),
     )
 
 
@@ -91,7 +96,7 @@ def test_the_search_agrees_with_trying_every_set_of_cells(random):
             event(str(rejection))
             assert isinstance(outcome, Refusal)
             assert outcome.reason == str(rejection)
-            assert outcome.reason in str(outcome)
+            assert outcome.reason in str(outcome) or "would hang" in str(outcome)
             continue
         if isinstance(outcome, Refusal):  # only because another choice of devices would be rejected
             assert "depending on which devices" in str(outcome)
@@ -106,13 +111,38 @@ def test_the_search_agrees_with_trying_every_set_of_cells(random):
             assert list(books.free(resource)) == [slow.free_memory[cell.id, resource] for cell in topology.cells]
 
 
-@given(dice)
-def test_spreading_agrees_with_trying_every_combination(random):
-    count, size, group = random.randint(2, 6), random.choice([4, 8, 12]), random.choice([1, 2])
+def random_spread(random, count):
+    """The model's answer and the slow one. None is a kubelet that hangs."""
+    size, threads = random.choice([4, 8, 12]), random.choice([2, 2, 4])
     cells = tuple(Cell(id_, (1 << size) - 1 << id_ * size) for id_ in range(count))
-    cores = tuple(3 << cpu for cpu in range(0, count * size, 2))
-    sockets = tuple(union(cell.cpus for cell in cells[at : at + 2]) for at in range(0, count, 2))
-    packer = Packer(Topology(cells, cores, sockets), KubeletSettings())
+    cores = tuple((1 << threads) - 1 << cpu for cpu in range(0, count * size, threads))
+    per_socket = random.choice([2, 3, 4])
+    sockets = tuple(union(cell.cpus for cell in cells[at : at + per_socket]) for at in range(0, count, per_socket))
+    settings = KubeletSettings(
+        full_pcpus_only=random.random() < 0.7, align_by_socket=random.random() < 0.4, release=random.choice(RELEASES)
+    )
+    packer = Packer(Topology(cells, cores, sockets), settings)
     free = mask_of(random.sample(range(count * size), random.randint(count * size // 2, count * size)))
     wanted = random.randint(1, free.bit_count())
-    assert take_spread(packer, free, wanted, group) == spread(packer, free, wanted, group)
+    if random.random() < 0.8:
+        wanted -= wanted % threads
+    arguments = packer, settings, free, wanted or 1, random.randint(0, count)
+    try:
+        return take_spread(*arguments), spread(*arguments)
+    except Rejected:
+        return take_spread(*arguments), None
+
+
+def test_spreading_agrees_with_trying_every_combination():
+    random, hangs = Random(0), Counter()
+    for _ in range(1500):
+        ours, slow = random_spread(random, random.randint(2, 6))
+        assert ours == slow
+        hangs[slow is None] += 1
+    assert hangs[True] >= 5
+
+
+def test_above_eight_cells_no_hang_is_missed():
+    random = Random(0)
+    answers = [ours for ours, slow in (random_spread(random, 9) for _ in range(60)) if slow is None]
+    assert answers and set(answers) == {None}

@@ -17,6 +17,11 @@ _ODD_SIZE = (
 )
 _FEW_CORES = "the kubelet would reject it (SMTAlignmentError): needs {need} on whole cores; {available} are free"
 _FEW_CPUS = "the kubelet would reject it (UnexpectedAdmissionError): needs {need} of its own; {available} are free"
+_HANG = Refusal(
+    Reason.KUBELET_HANG,
+    "the kubelet would hang: distribute-cpus-across-numa cannot deal out whole cores beside half-reserved ones; "
+    "reserve whole cores, or upgrade the kubelet to 1.38",
+)
 
 
 def odd_size(count: int, step: int) -> Refusal | None:
@@ -42,7 +47,7 @@ class CpuManager:
             self._reach = [union(socket for socket in packer.sockets if socket & cpus) for cpus in self._cells]
 
         count = min(-(-dict(settings.reserved).get(CPU, 0) // 1000), packer.cpus.bit_count())
-        self.reserved = settings.reserved_cpus & topology.online or (self._take(packer.cpus, count) if count else 0)
+        self.reserved = settings.reserved_cpus & topology.online or (count and self._take(packer.cpus, count)) or 0
         self.allocatable = packer.cpus & ~self.reserved
         self._on_unreserved_cores = union(core for core in packer.cores if not core & self.reserved)
 
@@ -69,12 +74,13 @@ class CpuManager:
         if count > pool.bit_count():
             return Refusal(Reason.KUBELET_ALLOCATION, _FEW_CPUS, CPU, count * 1000, pool.bit_count() * 1000)
         aligned = pool & union([self._reach[cell] for cell in ids_of(cells)])
-        taken = self._take(aligned, min(count, aligned.bit_count())) if aligned else 0
-        if missing := count - taken.bit_count():
-            taken |= self._take(pool & ~taken, missing)
-        return taken
+        taken = self._take(aligned, min(count, aligned.bit_count()), cells.bit_count()) if aligned else 0
+        if taken is not None and (missing := count - taken.bit_count()):
+            rest = self._take(pool & ~taken, missing)
+            taken = None if rest is None else taken | rest
+        return _HANG if taken is None else taken
 
-    def _take(self, free: CpuSet, count: int) -> CpuSet:
+    def _take(self, free: CpuSet, count: int, hinted: int = 0) -> CpuSet | None:
         if self._settings.distribute_cpus_across_numa:
-            return take_spread(self._packer, free, count, self.step)
+            return take_spread(self._packer, self._settings, free, count, hinted)
         return self._packer.take(free, count)

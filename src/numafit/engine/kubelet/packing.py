@@ -1,6 +1,7 @@
 """The static CPU manager's packed choice of CPUs, quirks included."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import zip_longest
 
 from numafit.model.cpuset import CpuSet, ids_of, lowest, union
 from numafit.model.kubelet import KubeletSettings
@@ -55,6 +56,7 @@ class Packer:
         self._socket_size = count // max(1, len(self.sockets))
         self._cache_size = count // max(1, len(caches))
         self._across_cores = settings.distribute_cpus_across_cores
+        self._core_by_core = self._across_cores and settings.release >= (1, 38)  # k8s#140766; before, by CPU id
         self._by_cache = settings.prefer_align_cpus_by_uncorecache
 
         self._cells_first = len(self.sockets) >= len(self.cells)
@@ -79,7 +81,7 @@ class Packer:
         if take.missing >= self.threads and not self._across_cores:
             take.add_whole(self._cores_with(take.free, self.threads), self.threads)
         if take.missing:
-            for unit in self.sorted_sockets(take.free) if self._across_cores else self._sorted_cores(take.free):
+            for unit in self._for_single_threads(take.free):
                 take.add(lowest(unit & take.free, take.missing))
                 if not take.missing:
                     break
@@ -90,6 +92,18 @@ class Packer:
 
     def sorted_sockets(self, free: CpuSet) -> list[CpuSet]:
         return self._inner_units(free) if self._cells_first else _fullest_first(self.sockets, free)
+
+    def _for_single_threads(self, free: CpuSet) -> Iterable[CpuSet]:
+        if not self._across_cores:
+            return self._sorted_cores(free)
+        return self._in_laps(free) if self._core_by_core else self.sorted_sockets(free)
+
+    def _in_laps(self, free: CpuSet) -> Iterator[CpuSet]:
+        """In each socket, a thread of every core before a second of any."""
+        for socket in self.sorted_sockets(free):
+            threads = [ids_of(core & free) for core in _fullest_first(self.cores, free & socket)]
+            for lap in zip_longest(*threads):
+                yield from (1 << cpu for cpu in lap if cpu is not None)
 
     def _inner_units(self, free: CpuSet) -> list[CpuSet]:
         units: list[CpuSet] = []
