@@ -170,7 +170,7 @@ REFUSED = {
     "no isolated CPUs": ([machine(), taken("pod", 2, annotations=REQUIRED)], "has no isolated CPUs"),
     "isolated CPUs are not mixed with others": ([ISOLATED, taken("a", 8), taken("pod", 6)], "needs 6 CPUs in one cell"),
     "the shared pool would run dry": ([machine(), taken("a", 8), taken("pod", 8)], "without emptying the shared pool"),
-    "the device's cell is unknown": ([machine(devices=[0, 1]), taken("pod", 2, gpus=1)], "topologyManagerPolicy"),
+    "the device's cell is unknown": ([machine(devices=[0, 0, 1]), taken("pod", 2, gpus=2)], "topologyManagerPolicy"),
     "the device's cell is full": (
         [machine(devices=[1], memory=["1Gi", "16Gi"]), taken("a", 7, "2Gi"), taken("pod", 2, gpus=1)],
         "needs 2 CPUs in the cell that the kubelet picks, which has 1",

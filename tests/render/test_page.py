@@ -7,6 +7,7 @@ from tests.support.browser import Browser, needs_chromium
 from tests.support.commands import EXAMPLES, WAITING, deployment, invoke
 from tests.support.controlplane import wait_for
 from tests.support.manifests import machine, node, pod
+from tests.support.paths import ROOT
 
 pytestmark = needs_chromium
 
@@ -44,6 +45,13 @@ def test_it_shows_the_fleet_the_cores_and_the_waiting_pods(visit):
     assert "encoder" in waiting
     assert "needs 10 CPUs in one cell" in waiting
     assert page.screenshot().startswith(b"\x89PNG")
+
+
+def test_devices_stand_in_their_tree_with_their_holders(visit):
+    page = visit("-f", ROOT / "examples" / "device-plugin.yaml")
+    lines = page.texts(".device")
+    assert (len(lines), lines[5], page.texts(".device .cpu.solid")) == (11, "pci0000:97", ["serve", "train"])
+    assert all(part in lines[8] for part in ("├─ GPU", "0000:9b:00.0", "nvlink 1", "serve"))
 
 
 SEARCHES = {

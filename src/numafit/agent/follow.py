@@ -12,10 +12,12 @@ from numafit.model.cpuset import format_list, mask_of
 
 def followed(claim: PodPlacement, checkpoints: Checkpoints, known_cells: Container[int]) -> PodPlacement:
     """The kubelet must have admitted the pod, so that `checkpoints` has all of its devices."""
-    units = checkpoints.devices.get(claim.uid, ())
-    cells_of = {(unit.resource, unit.id): tuple(cell for cell in unit.cells if cell in known_cells) for unit in units}
+    units = [
+        structs.replace(unit, cells=tuple(cell for cell in unit.cells if cell in known_cells))
+        for unit in checkpoints.devices.get(claim.uid, ())
+    ]
     running = {each.name for each in claim.alternatives[0].containers if not each.init}
-    given = device_cells((each for each in checkpoints.pods.get(claim.uid, ()) if each.name in running), cells_of)
+    given = device_cells((each for each in checkpoints.pods.get(claim.uid, ()) if each.name in running), units)
     if units and (found := matching(claim.alternatives, given)):
         return structs.replace(claim, placement=found, unreadable="")
     if not units:

@@ -1,17 +1,17 @@
 """A pod that is planned once for each way in which the kubelet may give it devices."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import structs
 
 from numafit.model.cpuset import union
 from numafit.model.placement import ContainerPlacement, DeviceCells, Placement
+from numafit.model.topology import Device
 
 
-def device_cells(
-    containers: Iterable[ContainerPlacement], cells_of: Mapping[tuple[str, str], tuple[int, ...]]
-) -> DeviceCells:
-    """All that a plan depends on in the kubelet's choice. `cells_of` is by (resource, id)."""
+def device_cells(containers: Iterable[ContainerPlacement], units: Iterable[Device]) -> DeviceCells:
+    """All that a plan depends on in the kubelet's choice."""
+    cells_of = {(unit.resource, unit.id): unit.cells for unit in units}
     running = (container for container in containers if not container.init)
     return tuple(
         sorted((each.name, cells) for each in running for device in each.devices if (cells := cells_of.get(device)))

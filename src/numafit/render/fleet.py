@@ -48,6 +48,10 @@ class NodeView(Struct, frozen=True):
             if container.cpus and not container.follows_pool
         ]
 
+    @property
+    def devices(self) -> list[HeldDevice]:
+        return [device for holder in self.holders for device in holder.devices]
+
     def core_map(self) -> MachineView | None:
         if self.machine is None:
             return None
@@ -56,8 +60,7 @@ class NodeView(Struct, frozen=True):
             for cell, stock in self.cells.items()
         }
         name = f"{self.name} ({self.mode})"
-        held = [device for holder in self.holders for device in holder.devices]
-        return machine_view(name, self.machine.topology, self.owners, self.machine.reserved, usage, held)
+        return machine_view(name, self.machine.topology, self.owners, self.machine.reserved, usage, self.devices)
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -12,6 +12,7 @@ from numafit.render.device_tree import DeviceLine, HeldDevice, device_lines, kin
 from numafit.render.marks import CpuOwner, Key, Mark, assign_marks, printable, short_list
 from numafit.render.text import counted
 
+NO_KNOWN_CELL = "No known cell"
 _MOST_CELLS_IN_MATRIX = 16
 
 
@@ -95,7 +96,7 @@ def machine_view(
         view = CellView("No cell", facts, "never pinned", _groups(topology, stray, marks))
         by_title.setdefault(_socket_title(topology, stray), []).append(view)
     if None in devices:
-        by_title["Other devices"] = [CellView("No known cell", (), "", (), devices[None])]
+        by_title["Other devices"] = [CellView(NO_KNOWN_CELL, (), "", (), devices[None])]
     return MachineView(
         name=printable(name),
         summary=_summary(topology),

@@ -2,6 +2,9 @@
 
 from functools import lru_cache
 
+from msgspec import structs
+
+from numafit.engine.fit.device_remedy import with_remedy
 from numafit.engine.fit.pin.fit import CellPreference, fit_pin
 from numafit.engine.fit.predict import cannot_bind, fit_predict
 from numafit.engine.fit.result import Fit, unbound_containers
@@ -13,6 +16,8 @@ from numafit.model.refusal import Reason, Refusal
 from numafit.model.request import Request
 
 NO_PREFERENCE = CellPreference()
+_ROOM = (Reason.CELL_RESOURCE, Reason.TOO_MANY_CELLS, Reason.SHARED_POOL, Reason.SMT, Reason.DEVICE_CELL_UNKNOWN)
+_UNDECIDED = "(other pods hold room in several cells until the agent has seen their devices)"
 
 
 @lru_cache(maxsize=4096)
@@ -22,6 +27,15 @@ def fit(state: NodeState | None, request: Request, preference: CellPreference = 
         return refusal
     if state is None:
         return Fit(Placement(containers=unbound_containers(request)))
+    outcome = _fit_cells(state, request, preference)
+    if isinstance(outcome, Fit):
+        return outcome
+    if state.undecided and outcome.reason in _ROOM:
+        outcome = structs.replace(outcome, template=f"{outcome.template} {_UNDECIDED}")
+    return with_remedy(outcome, state, request, _fit_cells) if outcome.reason is Reason.DEVICE_CELL_UNKNOWN else outcome
+
+
+def _fit_cells(state: NodeState, request: Request, preference: CellPreference = NO_PREFERENCE) -> Fit | Refusal:
     if state.machine.mode is Mode.PIN:
         return fit_pin(state, request, preference)
     return fit_predict(state, request)

@@ -37,11 +37,7 @@ def unsure_devices(state: NodeState, request: Request, admission: Admission) -> 
 
 
 def unknown_device_cell(resource: str) -> Refusal:
-    return Refusal(
-        Reason.DEVICE_CELL_UNKNOWN,
-        "the kubelet may give it {resource} from any cell; set the kubelet's topologyManagerPolicy to single-numa-node",
-        resource,
-    )
+    return Refusal(Reason.DEVICE_CELL_UNKNOWN, "the kubelet may give it {resource} from any cell", resource)
 
 
 def guess_warnings(guessed: Iterable[str]) -> tuple[str, ...]:

@@ -40,7 +40,7 @@ class AdmissionAttempt:
     """The managers' state while one pod is admitted.
 
     At each arbitrary choice of devices it takes the way that `script` numbers, or the first when that has run out, and
-    notes in `forks` whether there is a further one.
+    notes in `forks` whether there is a further one. Without `every_choice`, only those count that decide a hint.
     """
 
     def __init__(
@@ -50,12 +50,14 @@ class AdmissionAttempt:
         books: MemoryBooks,
         taken_devices: frozenset[tuple[str, str]],
         script: Sequence[int],
+        every_choice: bool = False,
     ) -> None:
         self.machine = machine
         self.free_cpus = free_cpus
         self.books = self.books_before = books
         self.taken_devices = taken_devices
         self.script = script
+        self.every_choice = every_choice
         self.forks: list[bool] = []
         self.reusable_cpus = 0
         self.reusable_memory: dict[tuple[CellMask, str], int] = {}
@@ -96,7 +98,7 @@ class AdmissionAttempt:
         devices: tuple[tuple[str, str], ...] = ()
         for resource, count in ask.devices:
             if pool := self.machine.devices.get(resource):
-                matters = any(name == resource for other in later for name, _ in other.devices)
+                matters = self.every_choice or any(name == resource for other in later for name, _ in other.devices)
                 ids = self._take_devices(pool, count, ask.role, hint.cells, matters)
                 if isinstance(ids, Refusal):
                     return ids

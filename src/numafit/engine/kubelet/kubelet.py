@@ -1,6 +1,9 @@
 """The kubelet of one kind of machine."""
 
 from collections import Counter
+from collections.abc import Iterator
+
+from msgspec import structs
 
 from numafit.engine.kubelet.admission import Admission, AdmissionAttempt, NodeManagers
 from numafit.engine.kubelet.books import MemoryBooks
@@ -79,6 +82,21 @@ class Kubelet:
                 reason = other.reason
                 break
         return Refusal(reason, _UNLUCKY.format(reason=reason))
+
+    def every_admission(
+        self, request: Request, books: MemoryBooks, taken_devices: frozenset[tuple[str, str]], *, hinted: bool = True
+    ) -> Iterator[Admission | Refusal]:
+        """Without a CPU manager, one for each split of each container's devices over the cells. `admit`'s comes first.
+
+        With `hinted` off, the devices may come from any cell, whatever the policy.
+        """
+        demand, script = demand_of(request, self.managers), list[int]()
+        machine = self._machine if hinted else structs.replace(self._machine, policy=Policy.NONE)
+        while True:
+            attempt = AdmissionAttempt(machine, machine.cpus.allocatable, books, taken_devices, script, True)
+            yield admit_pooled(attempt, demand) if demand.pooled else attempt.run(demand)
+            if not (script := _next_script(attempt)):
+                return
 
 
 def _next_script(attempt: AdmissionAttempt) -> list[int]:

@@ -8,6 +8,7 @@ from numafit.engine.fit.predict import held_placement
 from numafit.engine.fit.result import admit, cpu_weights
 from numafit.engine.nodes.machine import Machine
 from numafit.engine.nodes.state import NodeState
+from numafit.model.alternatives import device_cells, matching
 from numafit.model.placement import Charge, ContainerPlacement, Mode, Placement
 from numafit.model.pod import Phase, Pod
 from numafit.model.refusal import Refusal
@@ -24,6 +25,8 @@ def settle(
 ) -> tuple[dict[str, Placement], NodeState]:
     """Holdings by UID, and the state that they add up to. `residents` is in the order of binding."""
     holdings, state = {}, empty
+    if empty.machine.devices and not report.follows_devices:
+        state = structs.replace(state, follows=False)
     running = [pod for pod in report.pods if pod.uid not in ended]
     for reported in running:
         holdings[reported.uid] = _as_reported(state, reported, residents.get(reported.uid))
@@ -70,6 +73,20 @@ def mispredicted(machine: Machine, predicted: Placement | None, reported: Report
     return any(real.get(each.name, (0, ())) != (each.cpus, each.mems) for each in predicted.containers if not each.init)
 
 
+def _applied(machine: Machine, placement: Placement, reported: ReportedPod) -> Placement | None:
+    """The alternative that the report shows: by its CPUs, and where those do not tell, as the agent picks it."""
+
+    def fixed(containers: Sequence[ContainerPlacement]) -> dict[str, int]:
+        return {each.name: each.cpus for each in containers if each.cpus and not (each.init or each.follows_pool)}
+
+    cpus = fixed(reported.containers)
+    ways = [way for way in placement.alternatives if not cpus or fixed(way.containers) == cpus]
+    if len(ways) == 1:
+        return ways[0]
+    has_devices = any(each.devices for each in reported.containers)
+    return matching(ways, device_cells(reported.containers, machine.topology.devices)) if has_devices else None
+
+
 def _planned(machine: Machine, resident: PodInfo) -> Placement | None:
     """Its placement, unless the kubelet has changed mode since, which voids it."""
     placement = resident.placement
@@ -84,6 +101,9 @@ def _as_reported(state: NodeState, reported: ReportedPod, resident: PodInfo | No
     managed = _block_charges(state, containers)
     planned = resident and _planned(machine, resident)
     if resident and planned and machine.mode is Mode.PIN:
+        # An agent that cannot follow holds all alternatives too.
+        if planned.alternatives and state.follows and (applied := _applied(machine, planned, reported)):
+            resident = PodInfo(resident.pod, structs.replace(applied, warnings=planned.warnings, device_cells=()))
         # The plan holds its CPUs even before the agent enforces it. Devices and managed memory are the kubelet's.
         planned = expected_holding(state, resident)
         containers = _with_kubelet_parts(planned.containers, containers)

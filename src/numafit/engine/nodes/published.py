@@ -25,4 +25,5 @@ def as_it_stands(entry: NodeInfo, placement: Placement) -> Placement:
         machine.position[cell] for cell, _ in placement.pool_cells if cell in machine.position
     )
     containers = tuple(structs.replace(each, cpus=cpus) if each.follows_pool else each for each in placement.containers)
-    return structs.replace(placement, containers=containers)
+    alternatives = tuple(as_it_stands(entry, each) for each in placement.alternatives)
+    return structs.replace(placement, containers=containers, alternatives=alternatives)

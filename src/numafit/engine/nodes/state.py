@@ -25,6 +25,9 @@ class NodeState(Struct, frozen=True, cache_hash=True):
     devices: frozenset[tuple[str, str]] = frozenset()
     guessed: frozenset[str] = frozenset()  # device resources of which we do not know which units are taken
     no_binding: Refusal | None = None  # why nothing would enforce or confirm a binding
+    unsure: frozenset[tuple[str, str]] = frozenset()  # those of `devices` that only stand for the unknown units
+    undecided: bool = False  # some pod holds all of its alternatives
+    follows: bool = True  # its agent applies a placement's alternatives
 
     @classmethod
     def empty(cls, machine: Machine) -> Self:
@@ -36,7 +39,9 @@ class NodeState(Struct, frozen=True, cache_hash=True):
 
     def holding_only(self, placements: Iterable[Placement], books: MemoryBooks) -> "NodeState":
         """The state rebuilt from its holders. Subtracting one would be wrong where two overlap."""
-        empty = structs.replace(self.empty(self.machine), unplanned=self.unplanned, no_binding=self.no_binding)
+        empty = structs.replace(
+            self.empty(self.machine), unplanned=self.unplanned, no_binding=self.no_binding, follows=self.follows
+        )
         return empty._adding(placements, books)
 
     def free_memory(self, resource: str, *, strict: bool = False) -> _PerCell:
@@ -93,6 +98,7 @@ class NodeState(Struct, frozen=True, cache_hash=True):
     def _adding(self, placements: Iterable[Placement], books: MemoryBooks) -> "NodeState":
         machine = self.machine
         exclusive, bound, devices, guessed = self.exclusive, self.bound, self.devices, self.guessed
+        unsure, undecided = self.unsure, self.undecided
         memory, load = [list(cells) for cells in self.memory], dict(self.pool_load)
         for placement in placements:
             for container in placement.containers:
@@ -101,6 +107,9 @@ class NodeState(Struct, frozen=True, cache_hash=True):
                 elif container.cpus and not container.follows_pool:
                     bound = bind_once_more(bound, container.cpus)
                 if container.devices:
+                    if unsure or placement.guessed:
+                        stand_ins = {unit for unit in container.devices if unit[0] in placement.guessed}
+                        unsure = (unsure | (stand_ins - devices)) - (set(container.devices) - stand_ins)
                     devices = devices.union(container.devices)
             for charge in placement.charges:
                 if charge.resource in machine.memory_kinds and charge.cell in machine.position:
@@ -110,6 +119,8 @@ class NodeState(Struct, frozen=True, cache_hash=True):
                     load[position] = load.get(position, 0) + millicores
             if placement.guessed:
                 guessed = guessed.union(placement.guessed)
+            if placement.alternatives:
+                undecided = True
         return NodeState(
             machine,
             books,
@@ -121,6 +132,9 @@ class NodeState(Struct, frozen=True, cache_hash=True):
             devices,
             guessed,
             self.no_binding,
+            unsure,
+            undecided,
+            self.follows,
         )
 
 

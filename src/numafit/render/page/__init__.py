@@ -13,8 +13,9 @@ from numafit.cycle.explain.stock import Stock
 from numafit.engine.nodes.ledger import Ledger
 from numafit.model.resources import CPU, describe_amount
 from numafit.model.topology import Topology
+from numafit.render.device_tree import DeviceLine, device_lines
 from numafit.render.fleet import NodeView, fleet_view
-from numafit.render.machine_view import machine_view
+from numafit.render.machine_view import NO_KNOWN_CELL, machine_view
 from numafit.render.marks import assign_marks
 from numafit.render.plan_text import PlanEntry, by_reason, summary
 from numafit.render.pods import asks, cells_held, cpus_held, short_name
@@ -34,13 +35,15 @@ def _digest(text: str) -> str:
 
 def _data(outcomes: Sequence[PlanEntry], ledger: Ledger) -> dict[str, Any]:
     layouts: dict[Topology, int] = {}  # identical machines share one
+    trees: dict[tuple[DeviceLine, ...], int] = {}
     planned = {each.pod.key: each for each in outcomes if each.node}
-    nodes = [_node(node, planned, layouts) for node in fleet_view(ledger.arrays)]
+    nodes = [_node(node, planned, layouts, trees) for node in fleet_view(ledger.arrays)]
     waiting = [
         {"message": message, "pods": [(short_name(pod.key), asks(pod.request)) for pod in pods]}
         for message, pods in by_reason([each for each in outcomes if not each.node]).items()
     ]
-    return {"summary": summary(outcomes), "waiting": waiting, "nodes": nodes, "layouts": list(map(_layout, layouts))}
+    shared = {"layouts": list(map(_layout, layouts)), "trees": list(trees)}
+    return {"summary": summary(outcomes), "waiting": waiting, "nodes": nodes, **shared}
 
 
 def _layout(topology: Topology) -> dict[str, Any]:
@@ -56,11 +59,17 @@ def _layout(topology: Topology) -> dict[str, Any]:
         }
         for socket in view.sockets
         for cell in socket.cells
+        if cell.title != NO_KNOWN_CELL
     ]
     return {"summary": view.summary, "cells": cells}
 
 
-def _node(node: NodeView, planned: dict[str, PlanEntry], layouts: dict[Topology, int]) -> dict[str, Any]:
+def _node(
+    node: NodeView,
+    planned: dict[str, PlanEntry],
+    layouts: dict[Topology, int],
+    trees: dict[tuple[DeviceLine, ...], int],
+) -> dict[str, Any]:
     data: dict[str, Any] = {
         "name": node.name,
         "mode": node.mode,
@@ -87,6 +96,10 @@ def _node(node: NodeView, planned: dict[str, PlanEntry], layouts: dict[Topology,
         data["layout"] = layouts.setdefault(machine.topology, len(layouts))
         data["legend"] = [msgspec.structs.astuple(key.mark) for key in legend]
         data["marks"] = [numbers[marks[cpu]] if cpu in marks else -1 for cpu in range(max(marks, default=-1) + 1)]
+        data["devices"] = {
+            NO_KNOWN_CELL if cell is None else f"Cell {cell}": trees.setdefault(lines, len(trees))
+            for cell, lines in device_lines(machine.topology, node.devices).items()
+        }
     return data
 
 

@@ -41,6 +41,15 @@ function tile(text, [, meaning, colour, solid], title = meaning) {
   return element;
 }
 
+function drawDevice({ branches, label, note, holders }, node) {
+  const drawHolder = (name) => {
+    const colour = node.legend.find((mark) => mark[1] === name && /^[a-z]/i.test(mark[0]))?.[2];
+    return tile(name, ["", name, colour, Boolean(colour)]);
+  };
+  const notes = note.split("  ").filter(Boolean).map((part) => make("span", "faint", part));
+  return make("div", "device", make("span", "branches", branches), make("div", "row", label, notes, holders.map(drawHolder)));
+}
+
 function drawCell(cell, node, picked) {
   const drawCpu = (cpu) => {
     const mark = node.legend[node.marks[cpu]];
@@ -52,7 +61,9 @@ function drawCell(cell, node, picked) {
     make("div", "", make("div", "faint", label), make("div", "cores", cores.map((core) => make("div", "core", core.map(drawCpu)))));
   const facts = [cell.socket, ...(node.cells[cell.title] ?? [])].filter(Boolean).map((fact) => make("span", "faint", fact));
   const heading = make("div", "row", make("b", "", cell.title), facts, cell.warning && make("span", "warning", cell.warning));
-  return make("div", "cell", heading, make("div", "groups", (cell.groups ?? []).map(drawGroup)));
+  const devices = (plan.trees[node.devices?.[cell.title]] ?? []).map((line) => drawDevice(line, node));
+  const groups = make("div", "groups", (cell.groups ?? []).map(drawGroup));
+  return make("div", "cell", heading, groups, devices.length && make("div", "devices", devices));
 }
 
 function drawPod(pod, node) {
@@ -67,7 +78,9 @@ function drawPod(pod, node) {
 function drawNode({ node, pods }) {
   const layout = plan.layouts[node.layout];
   const picked = new Set(pods.length < node.pods.length ? pods.map((pod) => pod.name) : []);
-  const cells = layout?.cells ?? Object.keys(node.cells).map((title) => ({ title }));
+  const known = layout?.cells ?? Object.keys(node.cells).map((title) => ({ title }));
+  const outside = Object.keys(node.devices ?? {}).filter((title) => !known.some((cell) => cell.title === title));
+  const cells = [...known, ...outside.map((title) => ({ title }))];
   const others = (node.legend ?? []).filter((mark) => mark[2] && !/^[a-z]/i.test(mark[0]));
   const [table, button] = [make("table", ""), make("button", "")];
   paged(table, button, pods, PODS_AT_FIRST, (pod) => drawPod(pod, node));

@@ -18,6 +18,7 @@ from numafit.engine.fit.cell_needs import (
 from numafit.engine.fit.pin.assign import assign_cpus
 from numafit.engine.fit.pin.cells import Positions, smallest_sets
 from numafit.engine.fit.pin.cpus import Picker
+from numafit.engine.fit.pin.follow import follow_devices
 from numafit.engine.fit.pin.wants import Wants, cpu_count, cpu_needs, wants_of, with_isolated_cpus
 from numafit.engine.fit.result import (
     MEMORYLESS_WARNING,
@@ -31,7 +32,6 @@ from numafit.engine.fit.result import (
     memory_charges,
     split,
     unbound_containers,
-    unknown_device_cell,
     unsure_devices,
 )
 from numafit.engine.kubelet import Admission
@@ -61,20 +61,20 @@ def fit_pin(state: NodeState, request: Request, preference: CellPreference) -> F
         admission = structs.replace(verdict, guessed=unsure_devices(state, request, verdict))
     if alignment.bind is None:
         return _left_to_the_kubelet(machine, admission)
-    if alignment.strict and admission.guessed:
-        return unknown_device_cell(admission.guessed[0])
     wants = wants_of(request, machine.has_small_caches)
     if alignment.isolated and not wants.isolated:
         return Refusal(
             Reason.ISOLATED_CPUS, "isolated CPUs go only to a whole-number CPU request that equals its limit"
         )
-    plan = _Plan(state, request, admission, preference)
-    fit = plan.fit(wants)
-    if wants.smt and not alignment.smt_required:  # a preference, which yields to alignment
-        relaxed = plan.fit(structs.replace(wants, smt=None))
-        if isinstance(fit, Refusal) or (isinstance(relaxed, Fit) and relaxed.width < fit.width):
-            return relaxed
-    return fit
+    if admission.guessed:
+
+        def plan(outcome: Admission) -> Fit | Refusal:
+            return _Plan(state, request, outcome, CellPreference()).best_fit(wants)
+
+        followed = follow_devices(state, request, admission.guessed, preference.positions, plan)
+        if isinstance(followed, Fit) or alignment.strict:
+            return followed
+    return _Plan(state, request, admission, preference).best_fit(wants)
 
 
 def _left_to_the_kubelet(machine: Machine, admission: Admission) -> Fit:
@@ -106,6 +106,14 @@ class _Plan:
         for home in {home for home in homes if len(home) > 1}:
             beside = [int(position in home) for position in range(len(machine.ids))]
             self.other_needs.append(Need("cell", 1, beside, kind=" beside its device"))
+
+    def best_fit(self, wants: Wants) -> Fit | Refusal:
+        fit = self.fit(wants)
+        if wants.smt and not self.request.alignment.smt_required:  # a preference, which yields to alignment
+            relaxed = self.fit(structs.replace(wants, smt=None))
+            if isinstance(fit, Refusal) or (isinstance(relaxed, Fit) and relaxed.width < fit.width):
+                return relaxed
+        return fit
 
     def fit(self, wants: Wants) -> Fit | Refusal:
         state, machine = self.state, self.machine

@@ -100,7 +100,8 @@ def _pinned(request: Request, traits: NodeTraits) -> CellMinimums:
     if not (held := held_while_running(demand, traits)):
         return CellMinimums(needs, whole)
     # Never complete: the CPUs may have to come from other cells than the kubelet's.
-    return CellMinimums({**needs, **held}, whole, Cutoffs(cutoffs_of(demand, traits).needs), _gathered(demand, traits))
+    cutoffs = Cutoffs(cutoffs_of(demand, traits).needs)
+    return CellMinimums({**needs, **held}, whole, cutoffs, not traits.follows and _gathered(demand, traits))
 
 
 def _predicted(request: Request, traits: NodeTraits) -> CellMinimums:
