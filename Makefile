@@ -20,7 +20,7 @@ lint: .venv/.development
 	$(BIN)/lint-imports
 
 e2e: .venv/.development
-	$(BIN)/pytest -m e2e -s --timeout 3600 tests/e2e $(ARGS)
+	$(BIN)/pytest -m e2e -s -ra --durations=0 --durations-min=5 --timeout 7200 tests/e2e $(ARGS)
 
 bench: .venv/.development
 	$(BIN)/python -m tools.bench $(ARGS)

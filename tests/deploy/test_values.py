@@ -2,10 +2,13 @@
 
 import json
 import shutil
+from pathlib import PurePosixPath
 
 import pytest
+import typer
 import yaml
 
+from numafit.cli.app import app
 from tests.support.chart import CHART
 from tests.support.helm import rendered, template
 from tests.support.paths import DATA
@@ -131,3 +134,43 @@ def test_the_agent_sees_the_saved_nvidia_matrix_where_a_node_has_one():
     assert "--nvidia-topo=/host/nvidia-topo/topo.txt" in agent["args"]
     assert {"name": "nvidia-topo", "mountPath": "/host/nvidia-topo", "readOnly": True} in agent["volumeMounts"]
     assert {"name": "nvidia-topo", "hostPath": {"path": "/etc/numafit", "type": "DirectoryOrCreate"}} in spec["volumes"]
+
+
+class AgentPod:
+    def __init__(self, *flags, **agent):
+        spec = pods(rendered(*flags, agent=agent))[0]["spec"]
+        [container] = spec["containers"]
+        self.options = typer.main.get_command(app).commands["agent"].make_context("", container["args"][1:]).params
+        on_node = {volume["name"]: volume.get("hostPath", {}).get("path") for volume in spec["volumes"]}
+        self._mounts = {PurePosixPath(each["mountPath"]): on_node[each["name"]] for each in container["volumeMounts"]}
+
+    def sees(self, *parts):
+        """The node's path that is at this path of the container, or None."""
+        path = PurePosixPath(*parts)
+        mount = max((each for each in self._mounts if path.is_relative_to(each)), key=lambda each: len(each.parts))
+        return self._mounts[mount] and str(self._mounts[mount] / path.relative_to(mount))
+
+
+KUBELET_OF_PRESET = {
+    "k3s": "/var/lib/kubelet",
+    "rke2": "/var/lib/kubelet",
+    "k0s": "/var/lib/k0s/kubelet",
+    "microk8s": "/var/snap/microk8s/common/var/lib/kubelet",
+}
+
+
+@pytest.mark.parametrize("preset", sorted((CHART / "presets").iterdir()), ids=lambda path: path.stem)
+def test_the_agent_sees_the_checkpoints_and_no_volume(preset):
+    pod = AgentPod(f"--values={preset}")
+    root = pod.options["kubelet_root"]
+    assert pod.sees(root, "cpu_manager_state") == f"{KUBELET_OF_PRESET[preset.stem]}/cpu_manager_state"
+    devices = pod.options["device_plugin_dir"] or "/var/lib/kubelet/device-plugins"
+    assert pod.sees(devices) == "/var/lib/kubelet/device-plugins"
+    assert pod.sees(root, "pods/uid/volumes") is pod.sees(root, "plugins/kubernetes.io/csi") is None
+
+
+def test_the_kubelets_certificates_can_be_hidden_or_elsewhere():
+    pod = AgentPod(alsoHide=["pki"], paths={"kubeletCerts": "/etc/certs"}, strictReservation=True)
+    assert pod.sees(pod.options["kubelet_root"], "pki") is None
+    assert pod.sees(pod.options["kubelet_cert_dir"]) == "/etc/certs"
+    assert pod.options["strict_reservation"]

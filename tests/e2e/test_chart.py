@@ -1,16 +1,23 @@
-"""The chart's own pods in the guest, through restarts, a reboot and a release."""
+"""The chart's own pods in the guest, from the last release through an upgrade and restarts to their removal."""
 
-import json
+import time
 
 import pytest
 
+from numafit.model.cpuset import parse_list
+from tests.support.image import Image, run
 from tests.support.live import STRICT
+from tests.support.manual import code_under
 from tests.support.paths import ROOT
+from tests.support.released import COMMIT, CRD, checkout
 from tests.support.site import (
+    AGENT,
     ALL_CPUS,
     NAMESPACE,
+    SCHEDULER,
     Limits,
     ack_nginx,
+    container_id,
     cpus_of,
     evidence,
     neighbour,
@@ -20,39 +27,50 @@ from tests.support.site import (
 
 pytestmark = pytest.mark.e2e
 
-AGENT, SCHEDULER = (f"app.kubernetes.io/component={name}" for name in ("agent", "scheduler"))
+VALUES = {
+    "scheduler": {"replicas": 1, "extraArgs": ["--lease-duration=120"]},
+    "webhook": {"enabled": True, "timeoutSeconds": 30},
+}
 
 
-def install(site):
-    repository, _, tag = site.guest.import_image().rpartition(":")
-    values = {
-        "image": {"repository": repository, "tag": tag},
-        "scheduler": {"replicas": 1, "extraArgs": ["--lease-duration=60"]},
-        "webhook": {"enabled": True, "timeoutSeconds": 30},
-    }
-    chart, where = ROOT / "deploy" / "chart", ("--namespace", NAMESPACE, "--create-namespace")
-    site.guest.helm("install", "numafit", chart, *where, "--skip-crds", "--set-json", json.dumps(values))
+@pytest.fixture
+def old_image():
+    """Ask for it before `site`, whose network reaches no package index."""
+    return Image.of_the_release()
+
+
+def upgrade(site):
+    """As the manual says. Returns every set of limits that a workload's cgroups had meanwhile."""
+    guest, seen = site.guest, {}
+    ids = {container_id(each): each["metadata"]["name"] for each in site.pods()}
+
+    def look():
+        for path, limits in site.cgroups().items():
+            for name in (name for id_, name in ids.items() if id_ in path):
+                seen.setdefault(name, set()).add(limits)
+        images = [each["spec"]["containers"][0]["image"] for each in site.api.list("v1", "Pod", NAMESPACE)]
+        time.sleep(2)
+        return images == [guest.image.name] * 2 and "kubeletVersion" in site.report()["status"]  # new since then
+
+    script = code_under("## Upgrading", ROOT / "docs/install.md").replace("NEW", guest.image.tag)
+    run("bash", "-ec", script.removesuffix("numafit doctor\n"), cwd=ROOT, env=guest.env)
+    site.wait_for(look, "the new pods to take over")
     for labels in (AGENT, SCHEDULER):
         site.ready_with(labels)
+    site.registered()
+    look()
+    assert {container_id(each) for each in site.pods()} == ids.keys(), "a container was restarted"
+    return seen
 
 
-def agent_log(site):
-    return site.api.get(f"{site.api.path_of(site.running_with(AGENT))}/log")
-
-
-def registered(site, since):
-    """Wait until the agent has registered with the runtime more than `since` times, and return how often."""
-
-    def count():
-        return (times := agent_log(site).count("registered with the runtime")) > since and times
-
-    return site.wait_for(count, "the agent to register with the runtime")
-
-
-def test_the_daemonset_keeps_its_pins_through_restarts_and_a_reboot_and_releases_them(site):
+def test_pins_outlast_an_upgrade_restarts_and_a_reboot_until_they_are_released(old_image, site):
     guest, lines = site.guest, []
     before = site.limits(*site.run(neighbour()))
-    install(site)
+    guest.push(old_image)
+    guest.kubectl("apply", "--server-side", "--force-conflicts", "-f", f"{checkout().name}/{CRD}")
+    site.install(f"{checkout().name}/deploy/chart", old_image, **VALUES)
+    for labels in (AGENT, SCHEDULER):
+        site.ready_with(labels)
     site.create(ack_nginx())  # it names no scheduler: the webhook sends it to numafit
     nginx, [strict] = site.running_with("app=nginx"), site.run(sleeper("strict", 2, annotations=STRICT))
     cell = str(site.cell_of(cpus_of(strict)))
@@ -72,21 +90,32 @@ def test_the_daemonset_keeps_its_pins_through_restarts_and_a_reboot_and_releases
     def own_pods_keep_off():
         for labels in (AGENT, SCHEDULER):
             site.settles(site.running_with(labels), cpus=pinned["neighbour"].cpus)
-        assert "cannot set a cgroup" not in agent_log(site)
+        assert "cannot set a cgroup" not in site.agent_log()
 
     def pins_a_new_container():
         assert site.born_with(site.restart_container(site.running("strict"))) == (cpus_of(strict), cell)
 
     site.wait_for(lambda: in_force() == pinned, "the pins")
-    own_pods_keep_off()
-    still_pinned("installed")
+    still_pinned(f"{COMMIT} installed")
 
-    site.remove(site.running_with(AGENT))
-    still_pinned("agent deleted")
-    site.ready_with(AGENT)
-    times = registered(site, 0)
+    assert upgrade(site) == {name: {limits} for name, limits in pinned.items()}
+    own_pods_keep_off()
     pins_a_new_container()
-    still_pinned("agent back")
+    still_pinned("upgraded")
+    # The new scheduler knows what the old one gave out: nginx's and strict's CPUs are not given again.
+    [late] = site.run(sleeper("late", 2, annotations=STRICT))
+    assert not parse_list(cpus_of(late)) & ~parse_list(pinned["neighbour"].cpus)
+    site.remove(late)
+    site.wait_for(lambda: in_force() == pinned, "the pool to grow again")
+
+    # A volume that a CSI driver stages while the agent runs.
+    staged = "/var/lib/kubelet/plugins/kubernetes.io/csi/disk/globalmount"
+    guest.exec("sh", "-c", f"mount --mkdir -t tmpfs none {staged} && touch {staged}/data")
+    hidden = "/var/lib/kubelet/plugins", "/var/lib/kubelet/pods"
+    inside = "exec", "--namespace", NAMESPACE, "daemonset/numafit-agent", "--"
+    assert guest.kubectl(*inside, "find", *hidden, "-mindepth", "1") == ""
+
+    times = site.registered()
 
     guest.exec("systemctl", "restart", "kubelet")
     site.wait_for(site.kubelet_answers, "the kubelet")
@@ -94,7 +123,7 @@ def test_the_daemonset_keeps_its_pins_through_restarts_and_a_reboot_and_releases
     still_pinned("kubelet restarted")
 
     guest.exec("systemctl", "restart", "containerd")
-    registered(site, times)
+    site.registered(times)
     pins_a_new_container()
     still_pinned("containerd restarted")
 
@@ -111,6 +140,8 @@ def test_the_daemonset_keeps_its_pins_through_restarts_and_a_reboot_and_releases
     doctor = guest.numafit("doctor")
     assert doctor.returncode == 0, doctor.stdout + doctor.stderr
 
+    with pytest.raises(RuntimeError, match="run `numafit release` first"):
+        guest.helm("uninstall", "numafit", "--namespace", NAMESPACE)
     released = guest.numafit("release", "--timeout=300")
     assert released.returncode == 0, released.stdout + released.stderr
     assert "Pod default/strict has schedulerName numafit" in released.stdout

@@ -1,6 +1,7 @@
 """An operator's three questions, put to the guest."""
 
 import json
+from importlib.metadata import version
 
 import pytest
 
@@ -57,8 +58,21 @@ def test_why_is_it_pending_what_is_on_the_machine_and_what_would_happen(site, tm
     evidence("the three questions", *printed, f"plan on the snapshot and the scheduler both give web {cpus_of(live)}")
 
 
-def test_topology_reads_the_guest(site):
-    spec = json.loads(site.guest.exec(site.guest.NUMAFIT, "topology", "-o", "json"))["spec"]
+def test_the_image_reads_the_guest_as_its_own_user_on_a_read_only_root(site):
+    pod = sleeper("topology", scheduler="default-scheduler")
+    pod["spec"]["restartPolicy"] = "Never"
+    [container] = pod["spec"]["containers"]
+    del container["command"]
+    container["resources"] = {}
+    # Without runAsUser, the kubelet starts it only if the image itself names a user other than root.
+    locked = {"runAsNonRoot": True, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
+    container |= {"image": site.guest.image.name, "args": ["topology", "-o", "json"], "securityContext": locked}
+    site.create(pod)
+    site.wait_for(lambda: site.pod("topology")["status"]["phase"] in ("Succeeded", "Failed"), "the pod to end")
+    spec = json.loads(site.guest.kubectl("logs", "topology"))["spec"]
+    labels = site.guest.image.config["config"]["Labels"]
+    assert labels["org.opencontainers.image.version"] == version("numafit")
+    assert labels["org.opencontainers.image.revision"]
     cells = ["0-3", "4-7", "8-11", "12-15"]
     assert [cell["cpus"] for cell in spec["cells"]] == spec["l3"] == cells
     assert (spec["sockets"], spec["cores"]) == (["0-7", "8-15"], [f"{cpu}-{cpu + 1}" for cpu in range(0, 16, 2)])

@@ -10,7 +10,7 @@ import pytest
 
 from numafit.model.cpuset import format_list, mask_of
 from tests.support.live import STATIC, condition, manifest, placement_of
-from tests.support.site import NODE, PIN_KUBELET, evidence
+from tests.support.site import NAMESPACE, NODE, PIN_KUBELET, evidence
 from tools.testbed.workload import DEFAULT_KINDS, NEVER_STARTS, Workload
 
 pytestmark = pytest.mark.e2e
@@ -98,7 +98,8 @@ class Run:
         if not self._settled():
             return False
         admitted = {each["metadata"]["uid"] for each in self.site.pods() if verdict(each) == "admitted"}
-        return admitted == self.site.report()["status"].get("pods", {}).keys()
+        reported = self.site.report()["status"].get("pods", {})
+        return admitted == {uid for uid, each in reported.items() if each.get("namespace") != NAMESPACE}
 
     def _note(self):
         """Returns the names of the pods that were judged since the last call."""

@@ -13,17 +13,17 @@ from pathlib import Path
 import yaml
 
 from tests.support.api import Api
-from tests.support.controlplane import SERVER_PACKAGES, Process, install
+from tests.support.controlplane import KUBERNETES, SERVER_PACKAGES, Process, install, wait_for
+from tests.support.image import REGISTRY, STATE, builder_env, registry_command, run
 from tests.support.paths import ROOT
-from tools.testbed.runtime import HOME, IMAGE, Runtime
 
 TESTBED = ROOT / "tools" / "testbed" / "testbed"
-STATE = Path(os.environ.get("NUMAFIT_E2E_DIR", ROOT / ".cache")).resolve()
 API_SERVER, GUEST_ADDRESS = "https://10.213.0.1", "10.213.0.2"
 SUITE_FOR_CGROUP = {"v2": "trixie", "v1": "bookworm"}
 PACKAGE_OF_TOOL = {
     "qemu-system-x86_64": "qemu-system-x86",
     "mmdebstrap": "mmdebstrap",
+    "buildah": "buildah",
     "mkfs.ext4": "e2fsprogs",
     "ip": "iproute2",
     "ssh": "openssh-client",
@@ -58,19 +58,21 @@ def _enter(namespace):
 class Guest:
     """A cluster whose one node, `node0`, is the guest. A command that fails raises, with what it printed."""
 
-    NUMAFIT = f"/{HOME}/app/bin/numafit"  # in the guest
     KUBECONFIG = "/testbed/admin.kubeconfig"  # in the guest; `kubeconfig` is the same file on the host
 
-    def __init__(self, cgroup="v2"):
-        self.cgroup = cgroup
-        self.folder = STATE / f"testbed-{cgroup}"
+    def __init__(self, image, cgroup="v2"):
+        self.image, self.cgroup = image, cgroup
+        self.folder = STATE / f"testbed-{SUITE_FOR_CGROUP[cgroup]}"
         self.kubeconfig = self.folder / "run" / "admin.kubeconfig"
-        self.runtime = Runtime(self.folder / "runtime", SUITE_FOR_CGROUP[cgroup])
-        tools = [install(*SERVER_PACKAGES), install("kubernetes-node=1.34", "kubernetes-client=1.34")]
-        self._env = {
+        # All of it now, because nothing can be fetched from inside `network`.
+        tools = [install(*SERVER_PACKAGES), install(f"kubernetes-client={KUBERNETES}"), install("kubernetes-helm")]
+        self._registry = registry_command()
+        self.env = os.environ | builder_env()
+        self.env |= {
             "PATH": os.pathsep.join(map(str, [*tools, os.environ["PATH"]])),
+            "KUBECONFIG": str(self.kubeconfig),
             "TESTBED_DIR": str(self.folder),
-            "TESTBED_SUITE": self.runtime.suite,
+            "TESTBED_SUITE": SUITE_FOR_CGROUP[cgroup],
         }
         self._children = []
         self._options_file = self.folder / "run" / "options.json"
@@ -88,10 +90,16 @@ class Guest:
         self.down()  # a run that was killed leaves its guest behind
         if not (self.folder / "image" / "root.img").exists():
             self._testbed("build")
-        self.runtime.build()
-        kubelet = self._write_kubelet(options.get("kubelet"))
-        flags = options | {"cgroup": self.cgroup, "disk": self.runtime.home, "kubelet": kubelet}
+        flags = options | {"cgroup": self.cgroup, "kubelet": self._write_kubelet(options.get("kubelet"))}
+        # Unpacking the image takes minutes under emulation, so one guest does it for all that follow.
+        saved = STATE / f"images-{self.image.foundation}.img"
+        flags |= {"images": saved} if saved.exists() else {}
         self._testbed("up", *(word for name, value in flags.items() for word in (f"--{name}", value)))
+        if not saved.exists():
+            self._unpack_image()
+            for outdated in STATE.glob("images-*.img"):
+                outdated.unlink()
+            self._testbed("save-images", saved)
         self._options_file.write_text(json.dumps(options))
 
     def down(self):
@@ -117,12 +125,27 @@ class Guest:
             self.api = Api(API_SERVER, token, self.folder / "run" / "ca.crt")
             _enter(inside)
             try:
-                yield
+                with self._serving_images():
+                    yield
             finally:
                 _enter(outside)
 
+    def kubeconfig_of(self, namespace, account):
+        config = json.loads(self.kubeconfig.read_text())
+        token = self.kubectl("create", "token", account, "--namespace", namespace, "--duration=24h").strip()
+        config["users"][0]["user"] = {"token": token}
+        path = self.kubeconfig.with_stem(account)
+        path.write_text(json.dumps(config))
+        return path
+
     def reboot(self):
         self._testbed("reboot")
+
+    def containerd_version(self):
+        return self.exec("containerd", "--version").split()[2].removeprefix("v")
+
+    def replace_containerd(self, folder):
+        self._testbed("containerd", folder)
 
     def reset_kubelet(self, fields=None):
         """Delete every pod and the Node, and start the kubelet afresh with these configuration fields."""
@@ -135,7 +158,7 @@ class Guest:
         return self._testbed("kubectl", *arguments, stdin=stdin)
 
     def helm(self, *arguments):
-        return self._testbed("host", install("kubernetes-helm") / "helm", "--kubeconfig", self.kubeconfig, *arguments)
+        return self._testbed("host", "helm", "--kubeconfig", self.kubeconfig, *arguments)
 
     def numafit(self, *arguments, stdin=""):
         """Run a command on the host, inside `network`. Its exit status is the caller's to judge."""
@@ -170,30 +193,33 @@ class Guest:
         """What `kubelet`, `containerd` or a service of `start_service` has printed."""
         return self.exec("cat", f"/var/log/{name}.log")
 
-    def refresh_source(self):
-        """Give the running guest the checkout's present src/. Running programs keep the old one."""
-        self.runtime.build()
-        self._shared("source.tar").write_bytes(self.runtime.source_archive())
-        self.exec("sh", "-c", f"rm -r /{HOME}/app && tar -C / -xf /testbed/source.tar")
+    def push(self, image):
+        """To the registry, which runs during `network`. The kubelet pulls the layers that the guest lacks."""
+        self._testbed("host", "buildah", "push", image.name)
 
-    def import_image(self):
-        """Give containerd an image of numafit, and return its name."""
-        self.runtime.write_image(self._shared("numafit.tar"))
-        # ctr reads in small pieces, and each read of the shared folder is a slow round trip.
-        self.exec("dd", "if=/testbed/numafit.tar", "of=/var/tmp/numafit.tar", "bs=4M")
-        self.exec("ctr", "--namespace", "k8s.io", "images", "import", "/var/tmp/numafit.tar")
-        return IMAGE
+    @contextmanager
+    def _serving_images(self):
+        def listening():
+            registry.check_running()
+            return self._testbed("host", "ss", "--no-header", "--listening", "--tcp", f"src {REGISTRY}")
 
-    def _shared(self, name):
-        return self.folder / "run" / "guest" / name
+        registry = Process([TESTBED, "host", *self._registry], self.folder / "run" / "registry.log", self.env)
+        try:
+            wait_for(listening, "the registry")
+            self.push(self.image)
+            yield
+        finally:
+            registry.stop()
+
+    def _unpack_image(self):
+        # An idle kubelet and ctr's progress bars, which --debug turns off, would each take a good part of the CPU.
+        pull = f"ctr --debug --namespace k8s.io images pull --plain-http {self.image.name}"
+        with self._serving_images():
+            self.exec("sh", "-ec", f"systemctl stop kubelet; {pull}; systemctl start kubelet")
 
     def _write_kubelet(self, fields):
         self.kubelet_file.write_text(yaml.safe_dump(fields) if fields else "")
         return self.kubelet_file
 
     def _testbed(self, *arguments, stdin=""):
-        command = [str(word) for word in (TESTBED, *arguments)]
-        done = subprocess.run(command, input=stdin, capture_output=True, text=True, env=os.environ | self._env)
-        if done.returncode:
-            raise RuntimeError(f"{shlex.join(command)} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
-        return done.stdout
+        return run(TESTBED, *arguments, stdin=stdin, env=self.env)

@@ -52,6 +52,11 @@ def _in_line(line, session, output):
             yield Command(tuple(command_first(words[1:end])), saved_as, session, output * (len(stages) == 1))
 
 
+def code_under(heading, page):
+    """The first block of code after that heading."""
+    return _FENCED.search(page.read_text().partition(f"{heading}\n")[2])[3]
+
+
 def relative_links(text):
     prose = re.sub(r"`[^`\n]*`", "", _FENCED.sub("", text))
     targets = re.findall(r"\]\(([^)\s]+)\)", prose) + re.findall(r'(?:src|href)="([^"]+)"', prose)

@@ -1,5 +1,6 @@
 """numafit on the emulated guest, and what the guest's kernel says about each container."""
 
+import json
 import re
 from contextlib import suppress
 from typing import NamedTuple
@@ -8,22 +9,25 @@ import yaml
 
 from numafit.model.cpuset import format_list, ids_of, parse_list
 from tests.support.api import ApiFailure
+from tests.support.chart import CHART, NAMESPACE
 from tests.support.controlplane import NODETOPOLOGY_CRD, wait_for
 from tests.support.guest import GUEST_ADDRESS
+from tests.support.image import REPOSITORY
 from tests.support.live import Live, Probes, condition, manifest, placement_of, pod
 from tests.support.paths import MANIFESTS
 from tools.testbed.workload import NIC
 
 NODE = "node0"
-NAMESPACE = "numafit-system"
+AGENT, SCHEDULER = (f"app.kubernetes.io/component={name}" for name in ("agent", "scheduler"))
 PIN_KUBELET = {"reservedSystemCPUs": "0-1"}
 MACHINES = {
     "v2-nri": {},
+    "containerd-2": {},  # the same guest, once its containerd has been replaced
     "memoryless-no-nri": {"memoryless": 1, "nri": "off", "driver": "cgroupfs"},
     "v1": {"cgroup": "v1", "nri": "off"},
 }
 ALL_CPUS = "0-15"
-PATIENCE = 600  # seconds; emulation is slow
+PATIENCE = 1200  # seconds; emulation is slow, and far slower on a busy machine
 REPORT = manifest("numafit.io/v1alpha1", "NodeTopology", NODE)
 _FILES = {
     "cpuset.cpus.effective": "cpus",
@@ -110,14 +114,12 @@ class Site(Live):
     def clear(self):
         """Remove whatever an earlier test left. It is done before a test, so that a failed one can be looked into."""
         guest = self.guest
-        for service in ("agent", "device-plugin"):
-            guest.remove_service(service)
-        guest.helm("uninstall", "numafit", "--namespace", NAMESPACE, "--ignore-not-found")
-        guest.kubectl("apply", "-f", NODETOPOLOGY_CRD)
-        self.ensure(manifest("v1", "Namespace", NAMESPACE))
+        guest.remove_service("device-plugin")
+        guest.helm("uninstall", "numafit", "--namespace", NAMESPACE, "--ignore-not-found", "--no-hooks")
+        guest.kubectl("apply", "--server-side", "--force-conflicts", "-f", NODETOPOLOGY_CRD)
         guest.kubectl("delete", "deployments,replicasets,daemonsets", "--all", "--all-namespaces")
+        self.remove(*self.api.list("v1", "Pod"))
         guest.kubectl("delete", "leases", "--selector=numafit.io/agent", "--all-namespaces")
-        self.remove(*self.pods())
         guest.exec("rm", "-rf", "/var/lib/numafit")
         guest.kubectl("delete", "nodetopologies", "--all")
         self.api.patch(manifest("v1", "Node", NODE), {"metadata": {"annotations": {"numafit.io/released": None}}})
@@ -131,18 +133,35 @@ class Site(Live):
     def wait_for(self, check, what="the condition", timeout=PATIENCE):
         return super().wait_for(check, what, timeout)
 
-    def start_agent(self):
-        """As a service of the guest."""
-        guest = self.guest
-        flags = "--kubeconfig", guest.KUBECONFIG, "--node-name", NODE, "--listen", f"{GUEST_ADDRESS}:9721"
-        guest.exec("rm", "-f", "/var/log/agent.log")
-        guest.start_service("agent", guest.NUMAFIT, "agent", *flags)
+    def pods(self, **params):
+        """numafit's own are listed only when they are asked for by label."""
+        found = super().pods(**params)
+        return [each for each in found if "labelSelector" in params or each["metadata"]["namespace"] != NAMESPACE]
 
-    def start_both(self):
-        self.start_agent()
-        scheduler = self.start()
-        wait_for(self.agent.ready, lambda: f"the agent:\n{self.guest.log('agent')}", PATIENCE)
+    def install(self, chart=CHART, image=None, **values):
+        values |= {"image": {"repository": REPOSITORY, "tag": (image or self.guest.image).tag}}
+        where = "--namespace", NAMESPACE, "--create-namespace"
+        self.guest.helm("install", "numafit", chart, *where, "--skip-crds", "--set-json", json.dumps(values))
+
+    def start_both(self, **agent):
+        """Install the chart with these values of `agent`. The scheduler has its account, but runs on the host."""
+        # Without requests, the agent leaves the whole node to the test's pods.
+        self.install(scheduler={"replicas": 0}, agent={"hostNetwork": True, "resources": None} | agent)
+        scheduler = self.start(kubeconfig=self.guest.kubeconfig_of(NAMESPACE, "numafit-scheduler"), wait=False)
+        self.wait_for(scheduler.ready, "the scheduler to be ready")
+        wait_for(self.agent.ready, lambda: f"the agent:\n{self.agent_log()}", PATIENCE)
         return scheduler
+
+    def agent_log(self):
+        return self.api.get(f"{self.api.path_of(self.running_with(AGENT))}/log")
+
+    def registered(self, since=0):
+        """Wait until the agent has registered with the runtime more than `since` times, and return how often."""
+
+        def count():
+            return (times := self.agent_log().count("registered with the runtime")) > since and times
+
+        return self.wait_for(count, "the agent to register with the runtime")
 
     def offer_devices(self, *cells):
         """Wait until both the Node and the agent's report have them."""
@@ -264,4 +283,4 @@ class Site(Live):
             seen[:] = self.limits(stored)
             return seen[0] == seen[0]._replace(**wanted) and seen[0]
 
-        return wait_for(check, lambda: f"{stored['metadata']['name']} to have {wanted}; it has {seen[0]}", PATIENCE / 3)
+        return wait_for(check, lambda: f"{stored['metadata']['name']} to have {wanted}; it has {seen[0]}", PATIENCE / 2)

@@ -11,17 +11,18 @@ ip address add 10.213.0.2/24 dev "$link"
 ip link set "$link" up
 ip route add 10.96.0.1 via 10.213.0.1
 [ -z "$share" ] || mount -t 9p -o trans=virtio,msize=262144 share /share
-[ -z "$disk" ] || mount --mkdir /dev/vdb /disk
+mount --mkdir -o noatime /dev/vdb /var/lib/containerd
 for pages in /sys/devices/system/node/node*/hugepages/hugepages-2048kB/nr_hugepages; do
     echo "$hugepages" > "$pages" || true  # a node without memory cannot have any
 done
 
-mkdir -p /etc/cni/net.d /etc/containerd/hosts/docker.io
+mkdir -p /etc/cni/net.d /etc/containerd/hosts/{docker.io,10.213.0.1:5000}
 # mirror.py stands in for Docker Hub. containerd ignores this file unless it has a host table.
 cat > /etc/containerd/hosts/docker.io/hosts.toml <<TOML
 server = "http://127.0.0.1:5000"
 [host."http://127.0.0.1:5000"]
 TOML
+echo '[host."http://10.213.0.1:5000"]' > /etc/containerd/hosts/10.213.0.1:5000/hosts.toml
 cat > /etc/cni/net.d/10-testbed.conflist <<JSON
 {"cniVersion": "1.0.0", "name": "testbed", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
   "ipam": {"type": "host-local", "subnet": "10.214.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}
@@ -40,6 +41,7 @@ version = 2
   # The defaults, 5 s and 2 s, are too short under emulation.
   plugin_registration_timeout = "60s"
   plugin_request_timeout = "30s"
+  default_validator.enable = true  # containerd 1 has none, and ignores this
 TOML
 { cat /testbed/kubelet.yaml; echo "cgroupDriver: $driver"; } > /etc/kubelet.yaml
 
@@ -47,7 +49,7 @@ TOML
 mkdir -p /etc/systemd/system/containerd.service.d
 cat > /etc/systemd/system/containerd.service.d/testbed.conf <<UNIT
 [Service]
-Environment=GOMAXPROCS=2
+Environment=GOMAXPROCS=2 GOGC=400
 StandardOutput=append:/var/log/containerd.log
 TimeoutStartSec=600
 UNIT
@@ -58,7 +60,7 @@ StandardOutput=append:/var/log/kubelet.log
 Restart=always
 RestartSec=5
 ExecStart=/usr/local/bin/kubelet --kubeconfig /testbed/node.kubeconfig --node-ip 10.213.0.2 \
-    --config /etc/kubelet.yaml --config-dir /testbed/kubelet.d
+    --housekeeping-interval 5m --config /etc/kubelet.yaml --config-dir /testbed/kubelet.d
 UNIT
 systemctl daemon-reload
 systemctl start containerd
