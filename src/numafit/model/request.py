@@ -66,6 +66,7 @@ class Alignment(Struct, frozen=True):
     smt: Smt | None = None
     smt_required: bool = True  # Koordinator has a preferred form
     isolated: bool = False
+    follows: bool = True  # it is planned for each cell that its devices may come from; a gang may do without
 
     @property
     def strict(self) -> bool:

@@ -6,6 +6,7 @@ from msgspec import structs
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decisions import Bind, Places
+from numafit.cycle.placement.gang import without_alternatives
 from numafit.cycle.placement.state import Assignment, assume, fit_at, places_of
 from numafit.engine.fit.admission_order import safe_in_any_order
 from numafit.engine.nodes.published import published
@@ -25,6 +26,7 @@ class BindOrder:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._held: Places = {}
+        self._plain: set[str] = set()  # the held members whose gang fitted only without alternatives
 
     def send(self, assignments: list[Assignment], *, any_order: bool) -> Iterator[Bind]:
         """`any_order` says that no order of admission can harm them."""
@@ -34,16 +36,19 @@ class BindOrder:
                 yield bind
             else:
                 self._held |= places_of([each])
+                if not each.pod.request.alignment.follows:
+                    self._plain.add(each.pod.uid)
         yield from () if any_order else self.release()
 
     def release(self) -> Iterator[Bind]:
         """Plan the held members again on what their node has reported, and send those that are safe in any order."""
         cluster, blocked = self._cluster, set()
         held, self._held = {uid: place for uid, place in self._held.items() if uid in cluster.assumed}, {}
+        self._plain &= held.keys()
         for uid in held:
             cluster.ledger.remove(uid)
         for uid, (node, cells) in held.items():
-            pod = cluster.pods[uid]
+            pod = without_alternatives(cluster.pods[uid]) if uid in self._plain else cluster.pods[uid]
             if (choice := fit_at(Filters(cluster.ledger, cluster.config, pod), node, cells)) is None:
                 cluster.forget(uid)
             elif choice.entry.has_live_agent and (

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+from msgspec import structs
+
 from numafit.cycle.decisions import FitError, Places
 from numafit.cycle.placement.arrange import arrange, may_fit
 from numafit.cycle.placement.attempt import Attempt, Strategy, following
@@ -10,7 +12,7 @@ from numafit.cycle.placement.state import Assignment, CycleState
 from numafit.engine.search.index.arrays import Floats
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason
-from numafit.model.resources import Amounts
+from numafit.model.resources import Amounts, is_extended
 
 
 def place_gang(
@@ -52,6 +54,17 @@ def _second_tries(state: CycleState) -> Iterator[Strategy]:
     yield from other_strategies(state, state.ledger.arrays.free)
     if not state.uniform and (places := arrange(state, sorted(state.gang.members, key=_difficulty, reverse=True))):
         yield following(state, places)
+    # No report frees a member's alternatives before the whole gang is placed.
+    if (plain := [without_alternatives(pod) for pod in state.gang.members]) != list(state.gang.members):
+        yield Strategy(plain)
+
+
+def without_alternatives(pod: Pod) -> Pod:
+    """The pod, content with one plan that may miss its devices, if its policy allows that."""
+    request, alignment = pod.request, pod.request.alignment
+    if alignment.strict or not alignment.bind or not any(is_extended(name) for name, _ in request.total):
+        return pod
+    return structs.replace(pod, request=structs.replace(request, alignment=structs.replace(alignment, follows=False)))
 
 
 def _difficulty(pod: Pod) -> tuple[int, bool, Amounts]:

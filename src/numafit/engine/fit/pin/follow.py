@@ -32,7 +32,7 @@ def follow_devices(
     settings, resource = state.machine.settings, guessed[0]
     # Hints would depend on devices whose cells we do not know, and managed memory would follow those hints.
     unknowable = settings.static_memory and settings.policy is not Policy.NONE and state.guessed.intersection(guessed)
-    if unknowable or not state.follows:
+    if unknowable or not (state.follows and request.alignment.follows):
         return unknown_device_cell(resource)
     if (found := _outcomes(state, request)) is None:
         return Refusal(Reason.DEVICE_CELL_UNKNOWN, _TOO_MANY, resource)
