@@ -11,12 +11,19 @@ pytestmark = [pytest.mark.e2e, pytest.mark.parametrize("site", MACHINES, indirec
 DRIFT = "numafit_agent_drift_repaired_total"
 
 
-def test_the_ack_deployment_gets_four_cpus_of_one_cell_to_itself(site):
+def test_pods_are_pinned_and_stay_so(site):
+    """One test, because starting an agent takes longer than either half."""
     [other] = site.run(neighbour())
     before = site.limits(other)
     site.start_both()
+    if site.has_nri:
+        site.wait_for(lambda: site.enforcement() == "nri", "the agent to report NRI")
     assert site.limits(other) == before
+    the_ack_deployment_gets_four_cpus_of_one_cell_to_itself(site, other, before)
+    a_strict_pod_keeps_its_cell_through_drift_and_a_container_restart(site)
 
+
+def the_ack_deployment_gets_four_cpus_of_one_cell_to_itself(site, other, before):
     site.create(deployment := ack_nginx(schedulerName="numafit"))
     nginx = site.running_with("app=nginx")
     cpus, [cell] = cpus_of(nginx), placement_of(nginx)["cells"]
@@ -41,8 +48,7 @@ def test_the_ack_deployment_gets_four_cpus_of_one_cell_to_itself(site):
     )
 
 
-def test_a_strict_pod_keeps_its_cell_through_drift_and_a_container_restart(site):
-    site.start_both()
+def a_strict_pod_keeps_its_cell_through_drift_and_a_container_restart(site):
     [pod] = site.run(sleeper("strict", 3, annotations=STRICT))
     wanted = {"cpus": cpus_of(pod), "mems": str(site.cell_of(cpus_of(pod))), "quota": "max"}
     assert int(wanted["mems"]) in site.cells_with_memory()

@@ -26,11 +26,11 @@ def denial(write, *arguments, **params):
 
 
 class Release:
-    def __init__(self, plane, **values):
+    def __init__(self, plane, chart=CHART, **values):
         self.plane, self.api, self.webhook = plane, plane.api, f"127.0.0.1:{free_port()}"
         webhook = values.get("webhook", {}) | {"url": f"https://{self.webhook}/mutate", "timeoutSeconds": 30}
         self.values = values | {"webhook": webhook, "tls": {"extraIPs": ["127.0.0.1"]}}
-        self.helm("install", "numafit", CHART, "--create-namespace", "--set-json", json.dumps(self.values))
+        self.helm("install", "numafit", chart, "--create-namespace", "--set-json", json.dumps(self.values))
         forged = pod("probe", annotations={PLACEMENT: "{}"})
         wait_for(lambda: denial(self.api.create, forged, dryRun="All"), "the admission policies to be in force")
 

@@ -67,13 +67,16 @@ def registry_command():
 class Image:
     def __init__(self, **variables):
         """Builds it. `variables` are those of tools/image.sh."""
-        env, latest = os.environ | builder_env() | variables, "localhost/numafit:built"
-        run("make", "image", f"IMAGE={latest}", cwd=ROOT, env=env)
-        self.config = json.loads(run("buildah", "inspect", "--type=image", latest, env=env))["OCIv1"]
+        env = os.environ | builder_env() | variables
+        with tempfile.TemporaryDirectory() as folder:
+            run("make", "image", f"ARGS=--iidfile={folder}/id", cwd=ROOT, env=env)
+            built = Path(folder, "id").read_text().removeprefix("sha256:")
+        self.config = json.loads(run("buildah", "inspect", "--type=image", built, env=env))["OCIv1"]
         layers = self.config["rootfs"]["diff_ids"]
-        self.tag, self.foundation = _short_hash(layers), _short_hash(layers[:-1])  # the last layer is our own code
+        self.tag = f"e2e-{_short_hash(layers)}"
+        self.foundation = _short_hash(layers[:-1])  # the last layer is our own code
         self.name = f"{REPOSITORY}:{self.tag}"
-        run("buildah", "tag", latest, self.name, env=env)
+        run("buildah", "tag", built, self.name, env=env)
 
     @classmethod
     def of_the_release(cls):

@@ -23,12 +23,16 @@ from numafit.formats.core.node import read_node
 from numafit.formats.core.pod import read_pod
 from numafit.formats.core.storage import RESOURCES, read_namespace
 from tests.support.constraint_cases import RULES, RUNTIME_CLASS, Case
-from tests.support.controlplane import ControlPlane, wait_for
+from tests.support.controlplane import ControlPlane, kubernetes_from, wait_for
 
 BATCH = 8 * len(RULES)  # in one control plane, where every pod meets every node
 CASES = int(os.environ.get("NUMAFIT_CASES", BATCH))
 WEIGHTS = {"NodeAffinity": 2, "InterPodAffinity": 2, "TaintToleration": 3, "PodTopologySpread": 2, "ImageLocality": 1}
 SCORE_LINE = re.compile(r'"Plugin scored node for pod".* pod="(\w+)/pending" plugin="(\w+)" node="(\S+)" score=(\d+)')
+
+# numafit follows 1.34. An older kube-scheduler may overlook sidecars' ports, resizes and attached volumes.
+LAXER = set() if kubernetes_from("1.34") else {"host ports", "resized pods", "volume limits"}
+DROPPED = set() if kubernetes_from("1.34") else {"pod level resources"}  # by the API server
 
 pytestmark = pytest.mark.timeout(300 + CASES)
 
@@ -152,7 +156,7 @@ def test_a_node_is_feasible_exactly_when_kube_scheduler_finds_it_so(batches):
     disagreements, nodes, feasible = {}, 0, 0
     for case, objects, theirs in judged_cases(batches):
         ours = {node for node in names_of(case) if numafit_accepts(objects, node)}
-        if ours != theirs:
+        if ours - theirs if LAXER & set(case.rules) else ours != theirs:
             disagreements[case.name] = case.rules, f"only ours: {ours - theirs}", f"only theirs: {theirs - ours}"
         nodes, feasible = nodes + len(case.nodes), feasible + len(theirs)
     print(f"\n{CASES} cases, {nodes} nodes, {feasible} feasible; {len(disagreements)} cases disagree")
@@ -164,7 +168,7 @@ def test_the_api_server_lists_each_kind_at_our_path(batches):
 
 
 def test_every_rule_both_accepts_and_refuses_nodes(batches):
-    verdicts = {rule: Counter() for rule in RULES if rule != "preferences"}
+    verdicts = {rule: Counter() for rule in RULES if rule not in {"preferences", *DROPPED}}
     for case, _, feasible in judged_cases(batches):
         if len(case.rules) == 1 and case.rules[0] in verdicts:
             verdicts[case.rules[0]].update(node in feasible for node in names_of(case))
@@ -182,9 +186,9 @@ def rankings(batch):
     index = ConstraintIndex(lambda: placed)
     index.set_nodes(nodes)
     for namespace in by_kind["Namespace"]:
-        index.apply(read_namespace(namespace))
+        index.set_object(read_namespace(namespace), present=True)
     for pod, node in placed:
-        index.add_pod(pod, node)
+        index.count(pod, node, 1)
 
     ours, theirs = {}, {}
     for pod in (pod for pod in pods if not pod.node and len(batch.feasible[pod.namespace]) > 1):

@@ -1,12 +1,18 @@
-"""`helm uninstall` on a real API server, while reports show pins."""
+"""The last release's chart on a real API server: its upgrade to ours, and `helm uninstall` under pins."""
+
+import os
+import subprocess
 
 import pytest
 
 from numafit.agent.markers import RELEASED, RELEASED_LOCALLY, RELEASING
 from tests.support.chart import CHART, NAMESPACE, Release, denial
-from tests.support.controlplane import ControlPlane, wait_for
+from tests.support.controlplane import KUBERNETES, ControlPlane, install, wait_for
 from tests.support.helm import rendered
 from tests.support.live import topology
+from tests.support.manual import code_under
+from tests.support.paths import ROOT
+from tests.support.released import checkout
 
 PINNED = {"containers": {"app": {"cpus": "2-3", "exclusive": True}}}
 
@@ -34,11 +40,30 @@ BLOCKING = [
 @pytest.fixture(scope="module")
 def release():
     with ControlPlane() as plane:
-        yield Release(plane)
+        yield Release(plane, f"{checkout().name}/deploy/chart", webhook={"enabled": True})
+
+
+def test_the_manuals_commands_upgrade_the_last_release(release):
+    certificates = release.get("v1", "Secret", "tls")["data"]
+    tools = install("kubernetes-helm"), install(f"kubernetes-client={KUBERNETES}"), os.environ["PATH"]
+    env = {
+        "PATH": os.pathsep.join(map(str, tools)),
+        "KUBECONFIG": release.plane.kubeconfig,
+        "HOME": release.plane.folder,
+    }
+    script = code_under("## Upgrading", ROOT / "docs/install.md").removesuffix("numafit doctor\n")
+    subprocess.run(["bash", "-ec", script], cwd=ROOT, env=env, check=True)
+
+    [agent] = release.get("apps/v1", "DaemonSet", "agent")["spec"]["template"]["spec"]["containers"]
+    assert agent["image"] == "numafit:NEW"
+    assert release.get("v1", "Secret", "tls")["data"] == certificates
+    newer = topology("newer", status={"kubeletVersion": "v1.34.3"})
+    wait_for(lambda: release.api.create(newer, dryRun="All").get("status") == newer["status"], "the new CRD")
 
 
 def test_uninstalling_under_pinned_pods_says_to_release_first(release):
     api = release.api
+    release.helm("upgrade", "numafit", CHART, "--reuse-values")
     [hook] = [each for each in rendered(f"--namespace={NAMESPACE}") if "annotations" in each["metadata"]]
 
     def refused(name):
@@ -57,7 +82,7 @@ def test_uninstalling_under_pinned_pods_says_to_release_first(release):
     assert release.get("apps/v1", "DaemonSet", "agent")
 
     # One who thinks better of it can go on as the manual says.
-    release.helm("rollback", "numafit", "1")
+    release.helm("rollback", "numafit", str(len(api.list("v1", "Secret", labelSelector="owner=helm"))))
     release.helm("upgrade", "numafit", CHART, "--reuse-values")
 
     api.replace(report("last", halted=RELEASED))
