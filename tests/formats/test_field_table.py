@@ -13,12 +13,14 @@ from msgspec import inspect
 from numafit.formats.core import constraints
 from numafit.formats.core.runtime_class import RUNTIME_CLASS
 from numafit.formats.core.workloads import EXPANDERS
+from numafit.formats.dra import pod_claims
 from numafit.formats.fields import keys
 from numafit.formats.fields.pods import TEMPLATE
 from numafit.formats.fields.rules import Handling, Part, Unmet
 from numafit.formats.fields.table import FIELDS, UNREAD_KINDS
 from numafit.formats.kinds import NODE_TOPOLOGY, READERS
-from tests.support.controlplane import NODETOPOLOGY_CRD, ControlPlane
+from tests.support import dra
+from tests.support.controlplane import NODETOPOLOGY_CRD, ControlPlane, kubernetes_from
 from tests.support.paths import ROOT
 from tests.support.readers import SCHEMAS
 
@@ -33,7 +35,7 @@ def listed(name):
 @pytest.fixture(scope="module")
 def published():
     """Each kind's fields as a tree. None stands for a field whose own fields are not listed."""
-    with ControlPlane() as plane:
+    with ControlPlane(*(dra.GATES, dra.ALPHA_API) * kubernetes_from("1.34")) as plane:
         definitions, version = plane.api.get("/openapi/v2")["definitions"], plane.api.get("/version")
     if int(version["minor"].rstrip("+")) < 34:
         pytest.skip("the list of newer fields starts from 1.34")
@@ -125,6 +127,7 @@ def test_what_is_marked_as_read_is_in_its_reader(published, kind):
         for path, _, below in read
         for leaf in leaves(path, below)
         if not (reaches(reader, leaf) or (kind == ("", "Pod") and leaf[0] == "spec" and reaches(pod_spec, leaf[1:])))
+        and not (kind == ("", "Pod") and reaches(inspect.type_info(pod_claims._ClaimingPod), leaf))
     }
     by_hand = {"apiVersion", "kind", "spec.runtimeClassName", "status.nodeInfo.kubeletVersion"}
     assert {each for each in unread - by_hand if ".volumeClaimTemplates." not in each} == set()

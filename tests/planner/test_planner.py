@@ -162,7 +162,6 @@ WAITING = {
     "an unknown value": (pod(policy="single"), "none, best-effort, restricted, single-numa-node"),
     "a misspelt annotation": (pod(annotations={"numafit.io/polcy": ONE}), "did you mean numafit.io/policy?"),
     "a gate": (pod(schedulingGates=[{"name": "example.com/quota"}]), "example.com/quota"),
-    "a resource claim": (pod(resourceClaims=[{"name": "gpu"}]), "does not support resource claims"),
 }
 
 

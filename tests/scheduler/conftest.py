@@ -1,8 +1,10 @@
 import pytest
 import yaml
 
+from tests.support import dra
 from tests.support.controlplane import ControlPlane, schemaless_crd
 from tests.support.live import Live, manifest
+from tests.support.live_claims import LiveWithClaims
 from tests.support.paths import ROOT
 from tests.support.proxy import Proxy
 
@@ -29,6 +31,29 @@ def plane():
 
 @pytest.fixture(scope="session")
 def token(plane):
+    return scheduler_token(plane)
+
+
+@pytest.fixture(scope="session")
+def claims_plane():
+    """With the features that are on by default from 1.36, the controller for claims, and the scheduler's token."""
+    with ControlPlane(dra.GATES, dra.ALPHA_API, "--etcd-compaction-interval=0", "--watch-cache=false") as it:
+        it.install_crds()
+        yield it, it.start_controller_manager("resourceclaim-controller"), scheduler_token(it)
+
+
+@pytest.fixture
+def claims(claims_plane):
+    """As `live`. Its `proxy` leads to the same API server."""
+    plane, controller, token = claims_plane
+    live = LiveWithClaims(plane, plane.write_kubeconfig("scheduler", {"token": token}), controller)
+    with Proxy(plane, token) as live.proxy:
+        yield live
+    live.close()
+    assert [line for replica in live.replicas for line in replica.errors()] == []
+
+
+def scheduler_token(plane):
     """Of a service account with the rights that the manual lists, and no others."""
     listed = (ROOT / "docs" / "scheduler.md").read_text().partition("```yaml")[2].partition("```")[0]
     plane.api.create(manifest("v1", "ServiceAccount", "scheduler"))

@@ -119,7 +119,9 @@ class Proxy:
     async def _serve(self, request):
         line, body = f"{request.method} {request.path_qs}", await request.read()
         self.requests.append(line)
-        headers = {key: request.headers[key] for key in ("Authorization", "Content-Type") if key in request.headers}
+        headers = {
+            key: request.headers[key] for key in ("Authorization", "Content-Type", "Accept") if key in request.headers
+        }
         if self.valid_tokens is not None:
             if headers.get("Authorization", "").removeprefix("Bearer ") not in self.valid_tokens:
                 self.injected["401"] += 1

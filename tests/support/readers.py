@@ -1,6 +1,7 @@
 """The type into which each kind's reader converts a manifest."""
 
 from numafit.formats.core import batch, node, pod, runtime_class, storage, workloads
+from numafit.formats.dra import GROUP, claims, slices
 from numafit.formats.reports import nodetopology, numatopology
 from numafit.formats.reports.nrt import read as nrt
 
@@ -26,6 +27,11 @@ SCHEMAS = {
     (STORAGE, "CSIDriver"): storage._Driver,
     (STORAGE, "CSIStorageCapacity"): storage._Capacity,
     (STORAGE, "VolumeAttachment"): storage._Attachment,
+    (GROUP, "DeviceClass"): claims._ClassObject,
+    (GROUP, "ResourceSlice"): slices._SliceObject,
+    (GROUP, "DeviceTaintRule"): slices._RuleObject,
+    (GROUP, "ResourceClaim"): claims._ResourceClaimObject,
+    (GROUP, "ResourceClaimTemplate"): claims._TemplateObject,
     ("apps", "Deployment"): workloads._Workload,
     ("apps", "ReplicaSet"): workloads._Workload,
     ("", "ReplicationController"): workloads._Workload,

@@ -4,12 +4,13 @@ import argparse
 import sys
 
 from tools import agent_bench
-from tools.bench import live, offline, stalls
+from tools.bench import claims, live, offline, stalls
 from tools.bench.fleet import FLEETS
 from tools.bench.table import show
 
 PARTS = {
     "live": live.run,
+    "claims": claims.run,
     "decisions": offline.decisions,
     "stalls": stalls.run,
     "scale": offline.scale,
@@ -23,6 +24,8 @@ if __name__ == "__main__":
     parser.add_argument("--cases", nargs="+", choices=live.CASES, default=live.CASES)
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--pods", type=int, default=2000)
+    parser.add_argument("--claim-nodes", type=int, default=1000)
+    parser.add_argument("--claim-pods", type=int, default=1000)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     sys.exit(show([target for part in options.parts for target in PARTS[part](options)]))

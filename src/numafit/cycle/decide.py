@@ -51,6 +51,9 @@ def decide(
         may_preempt = state.config.rules.preempt and all(pod.may_preempt for pod in members) and not earlier.error
         may_preempt &= bool(earlier.places) or LowerPriority(cluster, members[-1]).highest > -math.inf
         # With no victim left, the room that it was promised is about to be reported free.
+        # A live scheduler first frees what a crash left allocated, and the pod may then fit elsewhere.
+        devices = state.ledger.devices
+        may_preempt &= devices.simulated or not any(devices.reserved_for(pod.uid) for pod in members)
         if may_preempt and (found := plan(LowerPriority)) and (found.victims or once):
             return ScheduleResult(found.assignments, found.victims)
     found = plan(EvictionPolicy) if keep_room and (earlier.places or not earlier.error) else None

@@ -12,13 +12,14 @@ from numafit.cycle.placement.state import assume
 from numafit.engine.fit.result import Fit
 from numafit.engine.search.diagnosis import diagnose
 from numafit.engine.search.filters import OUTSIDE, Filters
-from numafit.engine.search.index.sites import sites_on
 from numafit.engine.search.search import Search
+from numafit.model.dra import PodClaim
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason
 
 MOST_PASSED = 100  # each costs an exact fit, and kube-scheduler needs no more to choose from
 BEST, AS_ALIGNED = 10, 8  # scores, of 10
+UNSEEN_CLAIMS = "numafit has not seen the allocation of its resource claims yet"
 
 _ORDINARY = set(Reason) - {Reason.INVALID}
 _MOST_REASONS = 4
@@ -37,7 +38,7 @@ class Offer(Search):
         """The most promising nodes that take the pod. It is empty only if no offered node does."""
         if not len(columns := self.filters.feasible.nonzero()[0]):
             return {}
-        ranked = self._nodes_by_bound(sites_on(self.context, columns))
+        ranked = self._nodes_by_bound(self.sites_on(columns))
         fits = ((self.arrays.entries[column].name, self.fit(column, rows)) for _, column, rows in ranked)
         return dict(islice(((name, fit) for name, fit in fits if isinstance(fit, Fit)), most))
 
@@ -62,7 +63,22 @@ def reserve_on(cluster: Cluster, uid: str, node: str) -> Bind | str:
         return "the pod is gone, or numafit has not seen it yet"
     if pod.node or uid in cluster.assumed or uid in cluster.queue.pods:
         return "the pod is bound already, or numafit is about to bind it"
-    offer = Offer(cluster, pod, (node,))
+    offer = Offer(cluster, _with_extended_claim(cluster, pod), (node,))
     if (choice := offer.best()) is None:
         return f"{node} no longer takes the pod: {offer.objection()}"
-    return structs.replace(reserve(cluster, assume(cluster, pod, choice)), pvcs=())  # it has bound the volumes
+    if any(claim.fresh for claim in choice.fit.placement.claims):
+        return UNSEEN_CLAIMS
+    bind = reserve(cluster, assume(cluster, pod, choice))
+    # kube-scheduler has bound the volumes and written the claims.
+    return structs.replace(bind, pvcs=(), placement=structs.replace(bind.placement, claims=()))
+
+
+def _with_extended_claim(cluster: Cluster, pod: Pod) -> Pod:
+    """With the claim that kube-scheduler has made for its extended resources in their place."""
+    books = cluster.ledger.devices
+    for claim in (each for each in books.reserved_for(pod.uid) if each.extended):
+        classes = {request.device_class for (request,) in claim.spec.requests}
+        served = {resource for resource, each in books.extended.items() if each.name in classes}
+        request = structs.replace(pod.request, total=tuple(pair for pair in pod.request.total if pair[0] not in served))
+        return structs.replace(pod, request=request, claims=(*pod.claims, PodClaim(claim.name, claim.name)))
+    return pod

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from numafit.cycle.cache.cluster import ModelObject
+from numafit.formats import dra
 from numafit.formats.core import batch, storage
 from numafit.formats.core.node import read_node
 from numafit.formats.core.pod import read_pod
@@ -29,6 +30,7 @@ READERS: dict[Kind, Callable[[Document], ModelObject | None]] = {
     ("scheduling.k8s.io", "PriorityClass"): batch.read_priority_class,
     ("policy", "PodDisruptionBudget"): batch.read_disruption_budget,
     **storage.READERS,
+    **dra.READERS,
 }
 
 

@@ -24,6 +24,7 @@ Params: TypeAlias = Mapping[str, str | int]
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+PROTOBUF = "application/vnd.kubernetes.protobuf"
 PAGE_SIZE = 500
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
@@ -93,8 +94,8 @@ class Client:
                 await _wait_out(reply.retry_after)
         await self.send("POST", path, body)
 
-    async def replace(self, path: str, body: Object) -> Object:
-        return _decode(await self.send("PUT", path, body))
+    async def replace(self, path: str, body: Object | bytes, content_type: str = JSON) -> Object:
+        return _decode(await self.send("PUT", path, body, content_type))
 
     async def patch(self, path: str, body: Object, content_type: str = MERGE_PATCH) -> Object:
         return _decode(await self.send("PATCH", path, body, content_type))
@@ -127,10 +128,15 @@ class Client:
         return [item async for page in self.pages(resource, namespace, params) for item in page["items"]]
 
     async def send(
-        self, method: str, path: str, body: Object | None = None, content_type: str = JSON, params: Params | None = None
+        self,
+        method: str,
+        path: str,
+        body: Object | bytes | None = None,
+        content_type: str = JSON,
+        params: Params | None = None,
     ) -> bytes:
-        """The reply as it came, for callers that do not need it decoded."""
-        data = None if body is None else msgspec.json.encode(body)
+        """The reply as it came, for callers that do not need it decoded. A GET asks for `content_type`."""
+        data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         try:
             async with await self._open(method, path, data, content_type, params, _TIMEOUT) as response:
                 return await response.read()
@@ -167,7 +173,7 @@ class Client:
                 URL(credentials.server + path, encoded=True),
                 data=data,
                 params=params,
-                headers=[("Content-Type", content_type), *identity],
+                headers=[("Accept" if method == "GET" else "Content-Type", content_type), *identity],
                 timeout=timeout,
                 allow_redirects=False,
                 ssl=credentials.tls,

@@ -29,6 +29,11 @@ CUSTOM = (  # each kind's versions, in order of preference
     (resources.VOLCANO_QUEUES,),
     (resources.COSCHEDULING_GROUPS,),
     (resources.KOORDINATOR_GROUPS,),
+    (resources.DEVICE_CLASSES,),  # these came with Kubernetes 1.34
+    (resources.RESOURCE_SLICES,),
+    (resources.RESOURCE_CLAIMS,),
+    (resources.CLAIM_TEMPLATES,),
+    resources.DEVICE_TAINT_RULES,
 )
 
 _EVERY_POD_SLOT = 1 << 20

@@ -7,6 +7,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from numafit.model.constraints import Constraints
+from numafit.model.dra import PodClaim
 from numafit.model.placement import Placement
 from numafit.model.refusal import Refusal
 from numafit.model.request import Request
@@ -35,8 +36,9 @@ class Pod(Struct, frozen=True, kw_only=True):
     request: Request
     labels: dict[str, str] = {}
     constraints: Constraints = Constraints()
+    claims: tuple[PodClaim, ...] = ()
     dialect: Dialect = Dialect.NONE
-    problem: Refusal | None = None  # keeps it Pending whatever the nodes: a bad annotation, a gate, a resource claim
+    problem: Refusal | None = None  # keeps it Pending whatever the nodes: a bad annotation, a gate
     unreadable: str = ""  # why it is not known what a bound pod holds, which closes its node
     notes: tuple[str, ...] = ()  # wishes that cannot be promised; they join the placement's warnings
 
@@ -78,10 +80,13 @@ class Pod(Struct, frozen=True, kw_only=True):
 _IDENTITY = {"uid", "name", "owner", "created", "resource_version", "scheduler", "priority_class"}
 _STATUS = {"node", "nominated_node", "placement", "phase", "admitted", "started", "waiting_message"}
 _ONCE_PLACED = {"dialect", "notes", "preemptable"}
-_LEFT_OUT = {"labels"} | _IDENTITY | _STATUS | _ONCE_PLACED
+_LEFT_OUT = {"labels", "claims"} | _IDENTITY | _STATUS | _ONCE_PLACED
 _ASKED = attrgetter(*(name for name in Pod.__struct_fields__ if name not in _LEFT_OUT))
 
 
 def pod_signature(pod: Pod, label_keys: Container[str] | None = None) -> Hashable:
     """Pods that are equal in this get the same answer from the same cluster. `label_keys` are those that matter."""
-    return _ASKED(pod), frozenset(label for label in pod.labels.items() if label_keys is None or label[0] in label_keys)
+    labels = frozenset(label for label in pod.labels.items() if label_keys is None or label[0] in label_keys)
+    # Each pod has its own claim from a template, but they all ask alike.
+    claims = tuple((c.name, c.template, c.template or c.claim, bool(c.claim), c.users) for c in pod.claims)
+    return _ASKED(pod), labels, claims

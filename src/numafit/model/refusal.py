@@ -37,6 +37,7 @@ class Reason(StrEnum):
     # The node's report.
     NO_TOPOLOGY = "no-topology"
     AGENT_DOWN = "agent-down"
+    CPU_DRIVER = "cpu-driver"
     UNKNOWN_KUBELET_SETTING = "unknown-kubelet-setting"
     AWAITING_REPORT = "awaiting-report"
     # The cells.
@@ -57,6 +58,10 @@ class Reason(StrEnum):
     KUBELET_EMPTY_POD_POOL = "EmptyPodSharedPoolError"
     # Nova's compute node would fail to claim the guest, although it fits.
     NOVA_CLAIM = "nova-claim"
+
+
+OWN_CLAIM = (Reason.GATED, Reason.RESOURCE_CLAIM)
+"""Refusals that may be about one pod's own claim, and so say nothing of pods that are like it."""
 
 
 class Refusal(Struct, frozen=True):

@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.cache.quota import charge_of
 from numafit.cycle.explain.verdicts import by_rule
+from numafit.engine.allocators.dra.resolve import resolve
 from numafit.engine.fit.result import Fit
 from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.search.diagnosis import NodeGroup, message
@@ -74,6 +75,7 @@ def _nodes_are_independent(cluster: Cluster, pod: Pod) -> bool:
     return not (
         bound_up
         or rules.claims
+        or resolve(cluster.ledger.devices, pod)
         or rules.disks
         or rules.inline_volumes
         or pod.problem

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from numafit.formats.annotations.placement import write_cpusets
+from numafit.formats.dra.allocation import write_claims
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason
@@ -25,6 +26,8 @@ class PlannedPod(Struct, frozen=True):
             return entry | {"reason": str(self.reason), "message": self.message}
         placement = self.placement
         entry |= write_cpusets(placement)
+        if placement.claims:
+            entry["claims"] = write_claims(placement.claims)
         if self.preempts:
             entry["preempts"] = list(self.preempts)
         if placement.warnings:

@@ -39,6 +39,7 @@ class Planner:
         if not isinstance(config, Config):
             config = default_config() if config is None else at("the configuration", read_config, config)
         self.cluster = Cluster(config)
+        self.cluster.ledger.devices.simulated = True
         self.warnings = list(config.warnings)
         self._cycle = Cycle(self.cluster, live=False)
         self._uids: dict[str, str] = {}  # by namespace/name
@@ -148,7 +149,7 @@ class Planner:
         home = cluster.ledger.node_of.get(pod.uid)
         if home and pod.node in ("", home.name) and pod.placement is None:
             old = home.pods[pod.uid]
-            if not pod.node and (old.pod.request, old.pod.constraints) != (pod.request, pod.constraints):
+            if not pod.node and _asks(old.pod) != _asks(pod):
                 cluster.end(pod.uid)  # as its controller would replace it
             elif pod.node or pod.phase is not Phase.PENDING or old.pod.node:
                 # The manifest tells how a pod that we placed is doing, and knows nothing of the placement.
@@ -183,6 +184,10 @@ class Planner:
             self.cluster.end(uid)
             if self._uids.get(pod.key) == uid:
                 del self._uids[pod.key]
+
+
+def _asks(pod: Pod) -> tuple[object, ...]:
+    return pod.request, pod.constraints, pod.claims
 
 
 def _record(results: dict[str, PlannedPod], decision: Decision, turn: int) -> None:

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from enum import StrEnum
 
 from msgspec import Struct
@@ -10,8 +11,10 @@ from msgspec import Struct
 from numafit.formats.core.pod import read_pod
 from numafit.kube.client import ApiError, Client, Object, backoff
 from numafit.kube.resources import PODS
+from numafit.model.dra import PlacedClaim
 from numafit.model.errors import InputError, NumafitError
 from numafit.model.pod import Pod, pod_signature
+from numafit.scheduler.claims import ClaimWriter
 from numafit.scheduler.fence import touch
 from numafit.scheduler.volumes import provision
 
@@ -19,6 +22,7 @@ log = logging.getLogger(__name__)
 
 CONCURRENCY = 32
 _TRIES = 5
+_NO_LINE = nullcontext()
 
 
 class Binding(Struct, frozen=True):
@@ -28,6 +32,7 @@ class Binding(Struct, frozen=True):
     in_order: bool = False  # one at a time on its node, because the kubelet's choice depends on the order
     pvcs: tuple[str, ...] = ()  # to be provisioned first
     warnings: tuple[str, ...] = ()
+    claims: tuple[PlacedClaim, ...] = ()  # to be allocated and reserved first
 
 
 class Outcome(StrEnum):
@@ -40,9 +45,14 @@ class Binder:
     """`leading` is asked before each Binding leaves. `on_done` gets every outcome, with the cause of a failure."""
 
     def __init__(
-        self, client: Client, leading: Callable[[], bool], on_done: Callable[[Binding, Outcome, str], None]
+        self,
+        client: Client,
+        claims: ClaimWriter,
+        leading: Callable[[], bool],
+        on_done: Callable[[Binding, Outcome, str], None],
     ) -> None:
         self._client, self._leading, self._on_done = client, leading, on_done
+        self._claims = claims
         self._slots = asyncio.Semaphore(CONCURRENCY)
         self._lines: dict[str, asyncio.Lock] = {}
         self._tasks: dict[str, asyncio.Task[Outcome]] = {}
@@ -55,16 +65,18 @@ class Binder:
 
     def submit(self, binding: Binding) -> asyncio.Task[Outcome]:
         """The placement must be reserved already."""
+        if binding.claims:
+            self._claims.hold(binding.pod, binding.claims)
         task = self._tasks[binding.pod.uid] = asyncio.create_task(self._carry_out(binding))
         return task
 
     def forget(self, uid: str) -> None:
-        """The pod is deleted, so nobody needs its volumes."""
+        """The pod is deleted, so nobody needs its volumes or devices."""
         if uid in self._provisioning:
             self._tasks[uid].cancel()
 
     async def drain(self) -> None:
-        """Return when no Binding can arrive any more. Pods that wait for volumes are left to the next leader."""
+        """Return when no Binding can arrive any more. Pods that wait for drivers are left to the next leader."""
         for uid in self._provisioning:
             self._tasks[uid].cancel()
         if self._tasks:
@@ -76,31 +88,39 @@ class Binder:
             task.cancel()
         self._tasks.clear()
         self._provisioning.clear()
+        self._claims.stand_down()
 
     async def _carry_out(self, binding: Binding) -> Outcome:
-        cause = ""
+        pod, claims, cause = binding.pod, binding.claims, ""
         try:
             if binding.pvcs:
-                await self._provision(binding)
-            if binding.in_order:
-                async with self._lines.setdefault(binding.node, asyncio.Lock()), self._slots:
-                    outcome = await self._bind(binding)
-            else:
+                await self._wait_aside(pod, provision(self._client, pod.namespace, binding.pvcs, binding.node))
+            if any(device.binding_conditions for each in claims for device in each.allocation.devices):
                 async with self._slots:
-                    outcome = await self._bind(binding)
+                    await self._claims.reserve(pod, claims)
+                await self._wait_aside(pod, self._claims.await_devices(claims))
+                claims = ()
+            line = self._lines.setdefault(binding.node, asyncio.Lock()) if binding.in_order else _NO_LINE
+            async with line, self._slots:
+                if claims:
+                    await self._claims.reserve(pod, claims)
+                outcome = await self._bind(binding)
         except NumafitError as error:
             outcome, cause = Outcome.FAILED, str(error)
+            if binding.claims:
+                await self._claims.undo(pod)
         finally:
-            self._tasks.pop(binding.pod.uid, None)
+            self._tasks.pop(pod.uid, None)
+            self._claims.let_go(pod.uid)
         self._on_done(binding, outcome, cause)
         return outcome
 
-    async def _provision(self, binding: Binding) -> None:
-        self._provisioning.add(binding.pod.uid)
+    async def _wait_aside(self, pod: Pod, driver: Awaitable[None]) -> None:
+        self._provisioning.add(pod.uid)
         try:
-            await provision(self._client, binding.pod.namespace, binding.pvcs, binding.node)
+            await driver
         finally:
-            self._provisioning.discard(binding.pod.uid)
+            self._provisioning.discard(pod.uid)
 
     async def _bind(self, binding: Binding) -> Outcome:
         """Raises only when no Binding that it sent can still take effect."""

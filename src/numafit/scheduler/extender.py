@@ -11,7 +11,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct, field
 
-from numafit.cycle.extender import Offer, reserve_on
+from numafit.cycle.extender import UNSEEN_CLAIMS, Offer, reserve_on
 from numafit.formats.core.pod import read_pod
 from numafit.kube.client import JSON, ApiError, Client, Object
 from numafit.model.errors import InputError, NumafitError
@@ -112,11 +112,11 @@ class Extender:
 
     async def _bind(self, asked: _Chosen) -> object:
         for _ in range(_LOOKS):
-            if asked.pod_uid in self._cluster.pods:
+            self._check_leading()
+            decision = reserve_on(self._cluster, asked.pod_uid, asked.node)
+            if asked.pod_uid in self._cluster.pods and decision != UNSEEN_CLAIMS:
                 break
             await asyncio.sleep(_WATCH_LAG / _LOOKS)
-        self._check_leading()
-        decision = reserve_on(self._cluster, asked.pod_uid, asked.node)
         if isinstance(decision, str):
             raise NumafitError(decision)
         binding = self._scheduler.bind(decision)

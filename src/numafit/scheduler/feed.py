@@ -9,6 +9,7 @@ from msgspec import structs
 
 from numafit.cycle.cache.cluster import Cluster, ModelObject
 from numafit.formats.core.pod import read_pod
+from numafit.formats.dra.claims import read_resource_claim
 from numafit.formats.kinds import read_object
 from numafit.formats.unused_fields import FieldWarnings
 from numafit.kube import resources
@@ -17,6 +18,7 @@ from numafit.kube.inventory import BUILT_IN, CUSTOM, stand_in
 from numafit.kube.leases import AGENT_SELECTOR
 from numafit.kube.resources import Resource
 from numafit.kube.watch import Watch
+from numafit.model.dra import ResourceClaim
 from numafit.model.errors import InputError
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
@@ -35,6 +37,7 @@ class Feed:
     def __init__(self, client: Client, cluster: Cluster, observer: Observer, on_liveness: Callable[[], None]) -> None:
         self._client, self._cluster, self._observer, self._on_liveness = client, cluster, observer, on_liveness
         self._objects: dict[str, ModelObject] = {}  # by UID: a deletion may come with no more than that
+        self._ahead: dict[str, int] = {}  # by UID: the versions of claims that we know of before their watch does
         self.unreadable: dict[str, str] = {}  # the complaint, by UID
         self._fields = FieldWarnings(live=True)
         self.heartbeats = Heartbeats(self._judge_agent)
@@ -61,6 +64,15 @@ class Feed:
     def unlisted(self) -> list[str]:
         return [resource.plural for resource, watch in self.watches.items() if not watch.synced.is_set()]
 
+    def take(self, document: Object) -> ResourceClaim:
+        """Count a claim as a request has just returned it. The watch may yet bring older copies, or its deletion."""
+        claim = read_resource_claim(document)
+        known = self._objects.get(claim.uid)
+        if isinstance(known, ResourceClaim) and int(claim.resource_version) > int(known.resource_version):
+            self._ahead[claim.uid] = int(claim.resource_version)
+            self._set(claim.uid, claim, document)
+        return claim
+
     def _watch(self, versions: Sequence[Resource], *, optional: bool) -> Watch:
         kind = versions[0].api_version.rpartition("/")[0], versions[0].kind
         changed = partial(self._changed, kind)
@@ -68,6 +80,11 @@ class Feed:
 
     def _changed(self, kind: tuple[str, str], document: Object) -> None:
         uid = document["metadata"]["uid"]
+        if uid in self._ahead:
+            if (lag := self._ahead[uid] - int(document["metadata"]["resourceVersion"])) <= 0:
+                del self._ahead[uid]
+            if lag >= 0:
+                return
         try:
             new = read_object(document, kind)
             complaint = f"Pod {new.key}: {new.unreadable}" if isinstance(new, Pod) and new.unreadable else ""
@@ -85,6 +102,7 @@ class Feed:
 
     def _deleted(self, document: Object) -> None:
         self.unreadable.pop(document["metadata"]["uid"], None)
+        self._ahead.pop(document["metadata"]["uid"], None)
         self._set(document["metadata"]["uid"], None, document)
 
     def _set(self, uid: str, new: ModelObject | None, document: Object) -> None:

@@ -40,6 +40,7 @@ class Metrics(Collector):
         self.attempts = dict.fromkeys(("scheduled", "unschedulable", "error"), 0)
         self.removals = dict.fromkeys(("preempted", "evicted"), 0)
         self.searches = dict.fromkeys(("deferred", "gave-up"), 0)
+        self.claim_writes: Mapping[str, int] = {}
         self.registry = registry = CollectorRegistry()
         self.latency = Histogram(
             "numafit_pod_scheduling_seconds",
@@ -61,7 +62,7 @@ class Metrics(Collector):
         self._gathered = [*await self._capacity(), *self._activity()]
 
     def _activity(self) -> Iterable[Metric]:
-        cluster, feed = self._cluster, self._feed
+        cluster, feed, devices = self._cluster, self._feed, self._cluster.ledger.devices
         pending = Counter(dict.fromkeys(map(str, Reason), 0))
         pending.update(str(wait.reason) for wait in cluster.queue.unschedulable.values())
         pending["queued"] = len(cluster.queue.pods) - len(cluster.queue.unschedulable)
@@ -69,6 +70,7 @@ class Metrics(Collector):
         yield _by(CounterMetricFamily, "schedule_attempts", "Attempts to place a pod.", "result", self.attempts)
         yield _by(CounterMetricFamily, "removed_pods", "Pods that the scheduler removed.", "cause", self.removals)
         yield _by(CounterMetricFamily, "long_searches", "Searches that ran aside or gave up.", "result", self.searches)
+        yield _by(CounterMetricFamily, "claim_writes", "Changes to resource claims.", "result", self.claim_writes)
         yield _by(GaugeMetricFamily, "pending_pods", "Pods with no node, by commonest refusal.", "reason", pending)
         for name, text, value in (
             ("mispredictions", "Pods that the kubelet placed otherwise.", cluster.ledger.mispredictions),
@@ -78,6 +80,8 @@ class Metrics(Collector):
         for name, text, value in (
             ("leader", "1 in the replica that schedules.", self._leading()),
             ("bindings_in_flight", "Reservations whose Binding has not been seen yet.", len(cluster.assumed)),
+            ("claimed_devices", "Devices that claims hold, wholly or in part.", len(devices.holders)),
+            ("devices_with_two_owners", "Devices that several claims hold.", len(list(devices.double_owners()))),
             ("queued_writes", "Events and status writes not sent yet.", sum(map(len, self._write_queues))),
             ("broken_watches", "Kinds whose changes may be going unseen.", broken),
             ("unreadable_objects", "Objects that could not be read; the log names them.", len(feed.unreadable)),

@@ -60,6 +60,9 @@ class Reporter:
     def warn(self, pod: Pod, warnings: tuple[str, ...]) -> None:
         self._event(pod, "Warning", "PlacementWarning", "Binding", "; ".join(warnings))
 
+    def allocated_twice(self, pod: Pod, message: str) -> None:
+        self._event(pod, "Warning", "DeviceAllocatedTwice", "Scheduling", message)
+
     def waiting(self, pod: Pod, message: str, nominated_node: str = "", reason: str = "Unschedulable") -> None:
         """Nothing is written if the pod says so already."""
         if pod.uid not in self._verdicts and (pod.waiting_message, pod.nominated_node) == (message, nominated_node):

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Collection
 from functools import partial
+from itertools import count
 
 from msgspec import structs
 
@@ -22,19 +23,21 @@ from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
 from numafit.scheduler.annotations import binding_annotations, plugin_lists
 from numafit.scheduler.binder import Binder, Binding, Outcome
+from numafit.scheduler.claims import ClaimWriter
 from numafit.scheduler.feed import Feed
 from numafit.scheduler.fence import Fence
 from numafit.scheduler.forked import forked
 from numafit.scheduler.groups import Groups
 from numafit.scheduler.marker import has_marker
 from numafit.scheduler.metrics import Metrics
+from numafit.scheduler.owners import DoubleOwners
 from numafit.scheduler.reporter import Reporter
 
 log = logging.getLogger(__name__)
 
 _STEP = 32  # pods tried before the event loop gets a turn
 _PLAN_AHEAD = 256  # Bindings; further ahead, an urgent pod would queue behind decisions already made
-_TICK = 0.1
+_TICK, _TICKS_PER_SWEEP = 0.1, 20
 _CRASHED = Refusal(Reason.INVALID, "numafit failed on this pod; its log has the details, which belong in a bug report")
 
 
@@ -54,12 +57,15 @@ class Scheduler:
         self._own_plugins: dict[str, dict[str, str]] = {}  # of the few unbound pods that require NRI plugins
         self.cluster = Cluster(config, names)
         self.feed = Feed(client, self.cluster, self._observe, self._wake.set)
-        self.binder = Binder(client, self.holds_office, self._binding_done)
+        self.claims = ClaimWriter(client, self.cluster, self.feed, self.holds_office)
+        self.binder = Binder(client, self.claims, self.holds_office, self._binding_done)
         self.fence = Fence(client, self._may_bind)
         self.reporter = Reporter(
             client, identity, lambda: self.binder.backlog > 0, self._still_waiting, self._eviction_failed
         )
         self.metrics = Metrics(self.cluster, self.feed, self.reporter.write_queues, self.leading)
+        self.metrics.claim_writes = self.claims.results
+        self._owners = DoubleOwners(self.cluster, self.reporter)
         self._groups = Groups(client, names, self.reporter.urgent)
 
     def leading(self) -> bool:
@@ -79,11 +85,20 @@ class Scheduler:
         in_order = placement.mode is Mode.PREDICT or any(each.blocks or each.devices for each in placement.containers)
         self._sent.add(pod.uid)
         return self.binder.submit(
-            Binding(self.cluster.given[pod.uid], node, annotations, in_order, decision.pvcs, placement.warnings)
+            Binding(
+                self.cluster.given[pod.uid],
+                node,
+                annotations,
+                in_order,
+                decision.pvcs,
+                placement.warnings,
+                placement.claims,
+            )
         )
 
     async def schedule(self) -> None:
         """One term as the leader, until cancelled. Bindings that are under way go on until `stand_down`."""
+        await self.claims.fence()
         cycle = Cycle(self.cluster, live=True)
         self._deferred.clear()
         self._in_office = self.cluster.room_changed = True
@@ -124,11 +139,14 @@ class Scheduler:
             await asyncio.sleep((time.monotonic() - began) * (proposal.error is not None))
 
     async def keep_time(self) -> None:
-        while True:
+        for tick in count():
             await asyncio.sleep(_TICK)
             self.feed.heartbeats.expire()
             if self.leading():
                 self._groups.flush(self.feed.watches[VOLCANO_QUEUES].served)
+                if tick % _TICKS_PER_SWEEP == 0:
+                    self.claims.sweep()
+                    self._owners.report()
                 self._wake.set()
 
     def stop_planning(self) -> None:

@@ -17,12 +17,15 @@ from numafit.engine.nodes.ledger import Ledger
 from numafit.engine.nodes.published import published
 from numafit.engine.plugins.config import Config
 from numafit.model.batch import DisruptionBudget, PodGroup, PriorityClass, Queue
+from numafit.model.dra import DraObject
 from numafit.model.node import Node
 from numafit.model.pod import Phase, Pod, pod_signature
 from numafit.model.report import NodeReport
 
 T = TypeVar("T")
-ModelObject: TypeAlias = Node | NodeReport | Pod | PodGroup | Queue | PriorityClass | DisruptionBudget | ClusterObject
+ModelObject: TypeAlias = (
+    Node | NodeReport | Pod | PodGroup | Queue | PriorityClass | DisruptionBudget | ClusterObject | DraObject
+)
 
 DEFAULT_QUEUE = "default"
 _BUILT_IN_CLASSES = (
@@ -173,6 +176,8 @@ class Cluster:
             changed = _store(self.quota.queues, obj.name, obj if present else None)
         elif isinstance(obj, DisruptionBudget):
             changed = self.disruptions.set_budget(obj.key, obj if present else None)
+        elif isinstance(obj, DraObject):
+            changed = self.ledger.set_device_object(obj, present=present)
         elif not isinstance(obj, Pod):
             self.ledger.set_object(obj, present=present)
         self.room_changed |= changed
@@ -219,7 +224,10 @@ class Cluster:
             return (old.node, old.placement, old.unreadable) == (pod.node, pod.placement, pod.unreadable)
         if not pod.node:
             return True  # its Binding may yet arrive
-        return pod.node == host.name and pod.placement == published(host, host.pods[pod.uid].placement)
+        planned = published(host, host.pods[pod.uid].placement)
+        if planned.claims and pod.placement and not pod.placement.claims:
+            planned = structs.replace(planned, claims=())  # they are on the ResourceClaims
+        return pod.node == host.name and pod.placement == planned
 
     def _vacate(self, uid: str, *, may_run_on: bool = False) -> None:
         if uid in self.ledger.node_of:

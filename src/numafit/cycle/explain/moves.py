@@ -19,7 +19,7 @@ from numafit.model.pod import Phase, Pod
 from numafit.model.refusal import Reason, Refusal
 
 _NODES_SEARCHED = 64  # the nearest misses, beside one for each member of a gang
-_NO_POD_CAUSES = frozenset((Reason.UNSCHEDULABLE, Reason.TAINT, Reason.NODE_AFFINITY, Reason.VOLUME))
+_NO_POD_CAUSES = frozenset((Reason.UNSCHEDULABLE, Reason.TAINT, Reason.NODE_AFFINITY, Reason.VOLUME, Reason.NO_DEVICES))
 
 Answers = list[tuple[NodeInfo, Refusal]]
 
@@ -62,7 +62,7 @@ def _making_way(case: Case, answers: Answers, may_go: Callable[[Pod], bool]) -> 
     movable = (
         entry
         for entry, refusal in ranked
-        if refusal.reason not in _NO_POD_CAUSES and fits_once_empty(entry, case.pod)
+        if refusal.reason not in _NO_POD_CAUSES and fits_once_empty(ledger, entry, case.pod)
         if any(may_go(each.pod) for each in entry.pods.values())
     )
     uids = {uid for entry in islice(movable, _NODES_SEARCHED + len(case.gang.members)) for uid in entry.pods}

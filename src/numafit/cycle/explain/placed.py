@@ -2,10 +2,11 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.explain.moves import as_pending
+from numafit.engine.nodes.ledger import Ledger
 from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.nodes.published import as_it_stands, published
 from numafit.engine.search.filters import Filters
@@ -51,7 +52,9 @@ def explain_placed(cluster: Cluster, pod: Pod) -> Placed:
     with cluster.ledger.overlay():
         cluster.ledger.remove(pod.uid)
         ranking = _ranking(cluster, as_pending(pod), entry)
-    return Placed(pod, entry.name, holding_of(entry, pod.uid), ranking, *_confirmation(entry, pod))
+    return Placed(
+        pod, entry.name, holding_with_claims(cluster.ledger, entry, pod.uid), ranking, *_confirmation(entry, pod)
+    )
 
 
 def holding_of(entry: NodeInfo, uid: str) -> Placement:
@@ -59,6 +62,16 @@ def holding_of(entry: NodeInfo, uid: str) -> Placement:
     placed = entry.pods.get(uid)
     holding = entry.holdings.get(uid) or (placed.placement if placed else None)
     return published(entry, holding and as_it_stands(entry, holding))
+
+
+def holding_with_claims(ledger: Ledger, entry: NodeInfo, uid: str) -> Placement:
+    holding, placed = holding_of(entry, uid), entry.pods.get(uid)
+    if not (placed and entry.node and (claims := ledger.devices.claims_of(placed.pod))):
+        return holding
+    devices = ledger.devices.devices_of(entry)
+    cells = {devices.cell_of(each.id) for claim in claims for each in claim.allocation.devices}
+    known = tuple(sorted({*holding.cells, *(cell for cell in cells if cell is not None)}))
+    return structs.replace(holding, cells=known, claims=claims)
 
 
 def _ranking(cluster: Cluster, pod: Pod, entry: NodeInfo) -> Ranking:
@@ -82,6 +95,9 @@ def _decider(search: Search, winner: Choice, loser: Choice) -> tuple[str, str]:
     if winner.fit.remote != loser.fit.remote:
         return "", f"on {loser.entry.name} its memory would be remote"
     better, worse = (search.site_of(choice.entry.column, choice.fit) for choice in (winner, loser))
+    for what, cost in search.filters.claims.levels().items() if search.filters.claims else ():
+        if cost(better)[0] < cost(worse)[0]:
+            return "", f"it has {what} there"
     for level in search.config.levels:
         costs = {name: (plugin.cost(better), plugin.cost(worse)) for name, plugin in level.plugins.items()}
         leads = {name: float(b[0] - a[0]) for name, (a, b) in costs.items() if a is not None and b is not None}

@@ -54,7 +54,8 @@ def explain_waiting(cluster: Cluster, pod: Pod) -> Waiting:
             return Waiting(pod, fits=case.choice_among(outcome))
         attempt = Attempt(CycleState(cluster, gang), Strategy(()))
         judged = next((each for each in gang.members if not attempt.place(each)), pod)
-        answers = [] if cluster.quota.refusal(judged) else list(refusals(state.filters(judged)))
+        filters = state.filters(judged)
+        answers = [] if cluster.quota.refusal(judged) or filters.problem else list(refusals(filters))
         groups = tuple(_group(cluster, refused) for refused in by_rule(answers))
     case, outcome = structs.replace(case, pod=judged), outcome.adding(MAY_FIT) if state.budget.gave_up else outcome
     remedies = (

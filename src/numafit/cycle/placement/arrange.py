@@ -24,7 +24,7 @@ def may_fit(state: CycleState) -> bool:
     usable = np.any([state.filters(pod).feasible for pod in kinds], axis=0)
     usable |= any(pod.constraints.depends_on_pods for pod in kinds)  # a member can open a node to another
     needed, requests = max(0, gang.minimum.missing), [dict(pod.request.total) for pod in gang.members]
-    for resource in {name for request in requests for name in request}:
+    for resource in {name for request in requests for name in request} - state.ledger.devices.extended.keys():
         if sum(sorted(each.get(resource, 0) for each in requests)[:needed]) > arrays.free(resource)[usable].sum():
             return False
     cells, traits = arrays.grid(CPU)[1:, usable].clip(0), tuple(arrays.all_traits)

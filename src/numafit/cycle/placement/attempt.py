@@ -10,7 +10,7 @@ from numafit.engine.search.diagnosis import diagnose, message
 from numafit.engine.search.index.arrays import Bools
 from numafit.engine.search.search import Search
 from numafit.model.pod import Pod
-from numafit.model.refusal import Reason
+from numafit.model.refusal import OWN_CLAIM, Reason
 
 UNDIAGNOSED = FitError(Reason.NO_NODES, "no node takes it")
 
@@ -50,7 +50,8 @@ class Attempt:
             self.assignments.append(result)
             return True
         self.refused = self.refused or (pod, result)
-        self._hopeless.add(self.state.kinds[pod.uid] if self.state.gang.members[1:] else 0)
+        if result.reason not in OWN_CLAIM:
+            self._hopeless.add(self.state.kinds[pod.uid] if self.state.gang.members[1:] else 0)
         return False
 
     def _assign(self, pod: Pod, within: Bools | None) -> Assignment | FitError:
@@ -58,6 +59,8 @@ class Attempt:
         if error := FitError.of(state.cluster.quota.refusal(pod)):
             return error
         filters = state.filters(pod, within, any_order=self._any_order)
+        if error := FitError.of(filters.problem):
+            return error
         if choice := (fit_at(filters, *place) if place else None) or (search := Search(filters, state.budget)).best():
             return assume(state.cluster, pod, choice)
         if self.refused or not self._diagnosed:

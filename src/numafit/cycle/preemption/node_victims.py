@@ -29,7 +29,10 @@ class NodeVictims:
         self.complete = 1 << len(costs) <= _MOST_SETS + 1
         self._costs = np.array([cost for cost, _ in costs]).reshape(-1, 4)
         keys, self._ways = shortfall.ways(entry.column)
-        gains = ([gains_of(entry, pod.uid) for pod in unit] for unit in self._units)
+        gains = (
+            [gains_of(entry, pod.uid, policy.cluster.ledger.devices.held_by(pod.uid)) for pod in unit]
+            for unit in self._units
+        )
         totals = [[sum([each.get(key, 0) for each in unit]) for key in keys] for unit in gains]
         self._gains = np.array(totals).reshape(len(costs), len(keys))
 

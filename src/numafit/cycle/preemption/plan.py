@@ -27,6 +27,7 @@ def plan_preemption(
 ) -> PreemptionPlan | None:
     """An `earlier` plan is kept as far as it still holds."""
     with state.ledger.overlay():
+        state.ledger.devices.expect_release()
         planner = _Preemption(state, policy)
         return (planner.again(earlier) if earlier and earlier.places else None) or planner.anew()
 
@@ -92,7 +93,7 @@ class _Preemption:
         """Without the victims that can stay with each member on its node."""
         ledger, victims = self._ledger, {pod.uid: pod for pod in attempt.victims}
         units = _units(filter(in_doubt, attempt.victims), attempt.policy)
-        was = {uid: (entry.name, entry.holdings.get(uid)) for uid in victims if (entry := ledger.node_of[uid])}
+        was = {uid: (entry.name, _held(entry, uid)) for uid in victims if (entry := ledger.node_of[uid])}
         with ledger.overlay():
             # Early members were planned beside later victims, and a kubelet will choose otherwise once those are gone.
             if (whole := self._replay(attempt.victims, places_of(attempt.assignments))) is None:
@@ -151,6 +152,12 @@ class _Preemption:
 
     def _nodes(self, places: Places) -> list[NodeInfo]:
         return list(filter(None, map(self._ledger.entries.get, dict.fromkeys(node for node, _ in places.values()))))
+
+
+def _held(entry: NodeInfo, uid: str) -> Placement | None:
+    """With the claims that it has only by a plan."""
+    holding, planned = entry.holdings.get(uid), entry.pods[uid].placement
+    return structs.replace(holding or planned, claims=planned.claims) if planned and planned.claims else holding
 
 
 def _pods_on(nodes: Iterable[NodeInfo]) -> list[Pod]:

@@ -13,7 +13,9 @@ from numafit.cycle.preemption.node_victims import NodeVictims
 from numafit.cycle.preemption.policy import FREE, Cost, EvictionPolicy
 from numafit.engine.fit.fit import fit
 from numafit.engine.fit.result import Fit
+from numafit.engine.nodes.ledger import Ledger
 from numafit.engine.nodes.node_info import NodeInfo
+from numafit.engine.search.filters import Filters
 from numafit.engine.search.index.arrays import Bools
 from numafit.engine.search.index.evictable import Shortfall
 from numafit.model.pod import Pod
@@ -21,7 +23,7 @@ from numafit.model.refusal import Reason
 
 _CURABLE = frozenset(
     (Reason.HOST_PORT, Reason.POD_ANTI_AFFINITY, Reason.TOPOLOGY_SPREAD, Reason.VOLUME_LIMIT, Reason.VOLUME_CONFLICT)
-)
+) | {Reason.DEVICES_TAKEN}
 # Nodes that are still opened once one may work: as in kube-scheduler before a higher priority goes, and a few a member.
 _RIVALS, _RIVALS_PER_MEMBER = 100, 3
 _LONG_SHOTS = 8  # nodes where evicting everyone fails, and fewer are tried in case the kubelet then chooses better
@@ -47,8 +49,10 @@ class VictimSearch:
         if not state.ledger.arrays.entries:
             return None
         self._rivals += _RIVALS_PER_MEMBER
-        shortfall = Shortfall(state.ledger.arrays, pod.request)
-        unopened = self._nodes_by_bound(pod, within, shortfall)
+        filters = state.filters(pod, within)
+        lacking = filters.claims.index.lacking if filters.claims else 0
+        shortfall = Shortfall(state.ledger.arrays, filters.site_request, filters.served, lacking)
+        unopened = self._nodes_by_bound(filters, shortfall)
         closed = next(unopened, None)
         while (heap or closed) and state.budget.spend(0.25):
             rivals = self._rivals + _RIVALS * bool(heap and heap[0][0][0] > self._paid)
@@ -71,11 +75,11 @@ class VictimSearch:
                 self._first_failure(pod, node)
         return None
 
-    def _nodes_by_bound(self, pod: Pod, within: Bools | None, shortfall: Shortfall) -> Iterator[tuple[Cost, int]]:
+    def _nodes_by_bound(self, filters: Filters, shortfall: Shortfall) -> Iterator[tuple[Cost, int]]:
         state = self._state
         evictable = state.ledger.evictable(self._policy.highest)
         fewest, leaving = evictable.fewest(shortfall), evictable.terminating.copy()
-        for refusal, nodes in state.filters(pod, within).masks:
+        for refusal, nodes in filters.masks:
             fewest[nodes & (refusal.reason not in _CURABLE)] = np.inf
         fewest[list(self._opened)] = np.inf
         hosts = filter(None, map(state.ledger.node_of.get, state.cluster.disruptions.evicting))
@@ -95,7 +99,7 @@ class VictimSearch:
     def _open(self, pod: Pod, column: int, shortfall: Shortfall) -> None:
         arrays = self._state.ledger.arrays
         self._opened[column] = None
-        if self._long_shots < _LONG_SHOTS or fits_once_empty(arrays.entries[column], pod):
+        if self._long_shots < _LONG_SHOTS or fits_once_empty(self._state.ledger, arrays.entries[column], pod):
             self._state.budget.spend(0.75)
             node = self._opened[column] = NodeVictims(arrays.entries[column], self._policy, shortfall, self._paid)
             self._push(node, node.sets())
@@ -122,10 +126,11 @@ class VictimSearch:
             return state.budget.spend() and isinstance(state.filters(pod).check(entry), Fit)
 
 
-def fits_once_empty(entry: NodeInfo, pod: Pod) -> bool:
+def fits_once_empty(ledger: Ledger, entry: NodeInfo, pod: Pod) -> bool:
     """Keeps a search off nodes where it would try every set of pods in vain."""
     allocatable, state = dict(entry.node.allocatable if entry.node else ()), entry.state
-    if any(allocatable.get(resource, 0) < amount for resource, amount in pod.request.total):
+    claimed = ledger.devices.extended.keys() - allocatable.keys()
+    if any(allocatable.get(name, 0) < amount for name, amount in pod.request.total if name not in claimed):
         return False
     empty = state and structs.replace(state.empty(state.machine), no_binding=state.no_binding)
     return isinstance(fit(empty, pod.request), Fit)

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 from numafit.cycle.decisions import FitError
 from numafit.model.pod import Pod, pod_signature
+from numafit.model.refusal import OWN_CLAIM
 
 
 class RejectionCache:
@@ -14,7 +15,8 @@ class RejectionCache:
 
     def note(self, pod: Pod, error: FitError, lasts_until: float = -math.inf) -> None:
         """It holds until the next change, or else until the time given."""
-        self._known[pod_signature(pod)] = error, self._changes, lasts_until
+        if error.reason not in OWN_CLAIM:
+            self._known[pod_signature(pod)] = error, self._changes, lasts_until
 
     def find(self, pod: Pod, now: float) -> FitError | None:
         if not self._known or (found := self._known.get(pod_signature(pod))) is None:

@@ -39,7 +39,9 @@ def safe_in_any_order(entry: NodeInfo, request: Request, planned: Placement) -> 
     if len(arriving) == 1 and not leaving:
         return True
     # On a pin node each pod's CPUs are planned beside one outcome, so even equal pods must not swap.
-    if planned.guessed or (state.machine.mode is Mode.PIN and _cells_differ(entry, state, planned)):
+    # The same goes for claimed devices on any node.
+    tied = state.machine.mode is Mode.PIN or planned.claims or any(each.pod.claims for each in entry.pods.values())
+    if planned.guessed or (tied and _cells_differ(entry, state, planned)):
         return False
     before = state.holding_only([*staying, *leaving], books)
     return _every_order_fits(before, tuple(staying), tuple(leaving), tuple(arriving))

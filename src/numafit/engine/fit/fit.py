@@ -7,7 +7,7 @@ from msgspec import structs
 from numafit.engine.fit.device_remedy import with_remedy
 from numafit.engine.fit.pin.fit import CellPreference, fit_pin
 from numafit.engine.fit.predict import cannot_bind, fit_predict
-from numafit.engine.fit.result import Fit, unbound_containers
+from numafit.engine.fit.result import Fit, unbound_containers, with_claimed_cells
 from numafit.engine.kubelet import demand_of, odd_size
 from numafit.engine.nodes.state import NodeState
 from numafit.engine.nodes.traits import NodeTraits, traits_of
@@ -26,7 +26,8 @@ def fit(state: NodeState | None, request: Request, preference: CellPreference = 
     if refusal := ruled_out(traits_of(state), request):
         return refusal
     if state is None:
-        return Fit(Placement(containers=unbound_containers(request)))
+        placement = with_claimed_cells(Placement(containers=unbound_containers(request)), request)
+        return Fit(placement, width=max(1, len(placement.cells)))
     outcome = _fit_cells(state, request, preference)
     if isinstance(outcome, Fit):
         return outcome

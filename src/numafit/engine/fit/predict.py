@@ -18,6 +18,7 @@ from numafit.engine.fit.result import (
     memory_charges,
     unknown_device_cell,
     unsure_devices,
+    with_claimed_cells,
 )
 from numafit.engine.nodes.machine import Machine
 from numafit.engine.nodes.state import NodeState
@@ -34,6 +35,7 @@ def fit_predict(state: NodeState, request: Request) -> Fit | Refusal:
         return admission
     guessed = unsure_devices(state, request, admission)
     placement = held_placement(state, request, admission.containers, admission.memory, guessed)
+    own_cells, placement = placement.cells, with_claimed_cells(placement, request)
     positions = [machine.position[cell] for cell in placement.cells]
     remote = False
     if alignment.bind:
@@ -46,7 +48,7 @@ def fit_predict(state: NodeState, request: Request) -> Fit | Refusal:
             placement = structs.replace(placement, warnings=(MEMORYLESS_WARNING,) * remote + guess_warnings(astray))
         if astray:  # it may well end up across cells
             return Fit(placement, None, max(2, len(positions)), remote)
-    return Fit(placement, positions[0] if len(positions) == 1 else None, max(1, len(positions)), remote)
+    return Fit(placement, positions[0] if own_cells and len(positions) == 1 else None, max(1, len(positions)), remote)
 
 
 def held_placement(
@@ -114,11 +116,11 @@ def _unmet_policy(state: NodeState, request: Request, placement: Placement, cpus
         return unknown_device_cell(astray[0])
     if len(placement.cells) > 1:
         single = request.alignment.policy is Policy.SINGLE_NUMA_NODE
-        allowed = 1 if single else _cells_when_empty(machine, request, cpus.bit_count())
+        allowed = 1 if single else request.claimed.allowed or _cells_when_empty(machine, request, cpus.bit_count())
         if len(placement.cells) > allowed:
             return too_many_cells(len(placement.cells), allowed)
     managed = any(container.blocks for container in placement.containers)
-    positions = [machine.position[cell] for cell in placement.cells] if managed else machine.positions_of(cpus)
+    positions = held_positions(machine, placement.containers) if managed else machine.positions_of(cpus)
     for need in memory_needs(state, request):
         if (available := room_in(need, positions)) < need.amount:
             return need.short(" beside the CPUs that the kubelet picks, where {available} is free", available)

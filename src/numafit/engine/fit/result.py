@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from numafit.engine.kubelet import Admission
 from numafit.engine.nodes.machine import Machine
@@ -46,6 +46,17 @@ def guess_warnings(guessed: Iterable[str]) -> tuple[str, ...]:
 
 def unbound_containers(request: Request) -> tuple[ContainerPlacement, ...]:
     return tuple(ContainerPlacement(each.name) for each in request.containers if each.role is not Role.INIT)
+
+
+def claimed_positions(machine: Machine, request: Request) -> list[int]:
+    """One for each device of the pod's claims that has a cell."""
+    return [machine.position[cell] for cell in request.claimed.cells]
+
+
+def with_claimed_cells(placement: Placement, request: Request) -> Placement:
+    if not request.claimed.cells:
+        return placement
+    return structs.replace(placement, cells=tuple(sorted({*placement.cells, *request.claimed.cells})))
 
 
 def held_positions(machine: Machine, containers: Iterable[ContainerPlacement], skip: Sequence[str] = ()) -> list[int]:

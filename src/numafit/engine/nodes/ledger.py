@@ -7,6 +7,9 @@ from itertools import count
 
 from msgspec import structs
 
+from numafit.engine.allocators.dra.books import DeviceBooks
+from numafit.engine.allocators.dra.demand import DeviceDemand
+from numafit.engine.allocators.dra.index import DemandIndex
 from numafit.engine.constraints import ClusterObject, ConstraintIndex
 from numafit.engine.nodes.holdings import PodInfo
 from numafit.engine.nodes.node_info import NodeInfo, Nomination
@@ -14,12 +17,14 @@ from numafit.engine.nodes.overlay import Overlay
 from numafit.engine.plugins.fragmentation.workload import WorkloadMix
 from numafit.engine.search.index.arrays import Arrays
 from numafit.engine.search.index.evictable import Evictable
+from numafit.model.dra import CPU_DRIVER, DraObject, ResourceSlice
 from numafit.model.node import Node
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 from numafit.model.report import NodeReport, Source
 
 _MOST_THRESHOLDS = 8  # priorities for which it is remembered what evictions could free
+_MOST_DEMANDS = 64  # for which it is remembered what each node's devices offer
 
 
 class Ledger:
@@ -30,13 +35,15 @@ class Ledger:
         self.nominated_to: dict[str, NodeInfo] = {}
         self.priorities: Counter[int] = Counter()  # how many placed pods have each
         self.mix = WorkloadMix()
+        self.devices = DeviceBooks(self._on_undo, self._devices_changed)
         self.mispredictions = 0
         self._counters, self._turns = counters, count()
         self._objects: dict[tuple[type, str], ClusterObject] = {}
         self._constraints = ConstraintIndex(self._placed)
-        self._arrays = Arrays()
+        self._arrays = Arrays(self.devices.free_by_cell)
         self._dirty: dict[NodeInfo, None] = {}  # in order, or the index would number its traits by chance
         self._evictable: dict[float, Evictable] = {}
+        self._demands: dict[DeviceDemand, DemandIndex] = {}
         self._members_changed = self._nodes_changed = False
         self._overlays: list[Overlay] = []
 
@@ -48,6 +55,8 @@ class Ledger:
             self._arrays.update(entry for entry in self._dirty if entry.node)
             for each in self._evictable.values():
                 each.stale.update(self._dirty)
+            for index in self._demands.values():
+                index.stale.update(self._dirty)
             self._dirty.clear()
         return self._arrays
 
@@ -55,10 +64,21 @@ class Ledger:
         """What evicting the pods of a priority up to `highest` could free, brought up to date."""
         arrays, found = self.arrays, self._evictable.pop(highest, None)
         if found is None or found.shape[0] != arrays.rows:
-            found = Evictable(arrays, highest)
+            found = Evictable(arrays, highest, self.devices.held_by)
         if len(self._evictable) >= _MOST_THRESHOLDS:
             del self._evictable[next(iter(self._evictable))]
         self._evictable[highest] = found
+        found.refresh()
+        return found
+
+    def demand_index(self, demand: DeviceDemand) -> DemandIndex:
+        """What each node's devices offer a pod's claims, brought up to date."""
+        arrays, found = self.arrays, self._demands.pop(demand, None)
+        if found is None or not found.suits(arrays):
+            found = DemandIndex(self.devices, demand, arrays)
+        if len(self._demands) >= _MOST_DEMANDS:
+            del self._demands[next(iter(self._demands))]
+        self._demands[demand] = found
         found.refresh()
         return found
 
@@ -98,6 +118,14 @@ class Ledger:
         self._on_undo(self._store, key, self._objects.get(key, obj), key in self._objects)
         self._store(key, obj, present)
 
+    def set_device_object(self, obj: DraObject, *, present: bool) -> bool:
+        """Says whether a waiting pod may now fit."""
+        changed = self.devices.set_object(obj, present=present)
+        if isinstance(obj, ResourceSlice) and obj.driver == CPU_DRIVER and obj.node:
+            (entry := self._editing(obj.node)).set_cpu_driver(self.devices.pins_cpus(obj.node))
+            self._changed(entry)
+        return changed
+
     def await_report(self, name: str) -> None:
         (entry := self._editing(name)).awaiting_report = True
         self._changed(entry)
@@ -105,6 +133,8 @@ class Ledger:
     def place(self, pod: Pod, node: str, placement: Placement | None) -> None:
         (entry := self._editing(node)).add(PodInfo(pod, placement))
         self._count(self.node_of, pod, entry, 1)
+        self.devices.set_gone(pod, None)
+        self.devices.plan(pod.uid, placement.claims if placement else (), placed=True)
 
     def update(self, pod: Pod) -> bool:
         """Take a newer copy of a placed pod, which keeps its placement. Says whether room may have changed."""
@@ -120,11 +150,16 @@ class Ledger:
     def remove(self, uid: str, *, may_run_on: bool = False) -> None:
         """A pod that `may_run_on`, as a force-deleted one does, keeps its CPUs until the report drops it."""
         entry = self._editing(self.node_of[uid].name)
-        self._count(self.node_of, entry.remove(uid, may_run_on=may_run_on), entry, -1)
+        self._count(self.node_of, pod := entry.remove(uid, may_run_on=may_run_on), entry, -1)
+        self.devices.plan(uid, ())
+        if pod.node:  # inside an overlay, the question is what its end would free
+            self.devices.set_gone(pod, self.devices.simulated or bool(self._overlays))
 
     def mark_ended(self, node: str, uid: str, pod: Pod | None = None) -> None:
         """Whatever its node's report says, this pod holds nothing. Pass it if its object still exists."""
         (entry := self._editing(node)).mark_ended(uid, pod)
+        if pod:
+            self.devices.set_gone(pod, self.devices.simulated)
         self._changed(entry)
 
     def nominate(self, pod: Pod, node: str, placement: Placement) -> None:
@@ -133,12 +168,14 @@ class Ledger:
         entry.nominated[pod.uid] = Nomination(pod, placement, next(self._turns))
         entry.charge(pod, 1)
         self._count(self.nominated_to, pod, entry, 1)
+        self.devices.plan(pod.uid, placement.claims)
 
     def drop_nomination(self, uid: str) -> None:
         if entry := self.nominated_to.get(uid):
             pod = self._editing(entry.name).nominated.pop(uid).pod
             entry.charge(pod, -1)
             self._count(self.nominated_to, pod, entry, -1)
+            self.devices.plan(uid, ())
 
     def nominations(self, uids: Iterable[str]) -> list[tuple[str, Nomination]]:
         """With their nodes, in the order in which they were made."""
@@ -162,6 +199,12 @@ class Ledger:
         self.entries[entry.name] = entry
         if entry.unused:
             del self.entries[entry.name]
+            self.devices.forget_node(entry.name)
+
+    def _devices_changed(self, nodes: Iterable[str], everywhere: bool) -> None:
+        self._dirty.update((self.entries[name], None) for name in sorted(nodes) if name in self.entries)
+        for index in self._demands.values() if everywhere else ():
+            index.stale.update(index.entries)
 
     def _store(self, key: tuple[type, str], obj: ClusterObject, present: bool) -> None:
         self._objects[key] = obj

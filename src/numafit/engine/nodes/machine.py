@@ -78,16 +78,17 @@ class Machine:
 
     @cached_property
     def device_homes(self) -> dict[tuple[str, str], tuple[int, ...]]:
-        """The positions that each (resource, id) is local to. A cell without CPUs stands for the nearest with some."""
-
-        def home(cell: int) -> int:
-            here = self.position[cell]
-            return here if self.cpus[here] else next((near for near in self.nearest[here] if self.cpus[near]), here)
-
+        """The positions that each (resource, id) is local to."""
+        home = self.home_of
         return {
             (device.resource, device.id): tuple(sorted({home(cell) for cell in device.cells if cell in self.position}))
             for device in self.topology.devices
         }
+
+    def home_of(self, cell: int) -> int:
+        """The position that a device in this cell is local to. A cell without CPUs stands for the nearest with some."""
+        here = self.position[cell]
+        return here if self.cpus[here] else next((near for near in self.nearest[here] if self.cpus[near]), here)
 
     def cpus_in(self, positions: Iterable[int]) -> CpuSet:
         return sum(self.cpus[position] for position in positions)

@@ -1,6 +1,6 @@
 """One node, with its pods and its reports."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import reduce
 
 from msgspec import structs
@@ -21,6 +21,7 @@ UNEXPLAINED = ""  # the key among the holdings of what a count-only report shows
 
 _AGENT_DOWN = Refusal(Reason.AGENT_DOWN, "its numafit agent has stopped reporting; check the agent's pod")
 _REBOOTED = Refusal(Reason.AGENT_DOWN, "its numafit agent has not reported since the node rebooted")
+_CPU_DRIVER = Refusal(Reason.CPU_DRIVER, "the driver dra.cpu pins CPUs there; claim them from it, or remove it")
 _NO_AGENT = Refusal(Reason.NO_TOPOLOGY, "nothing there would enforce a binding; run the numafit agent on it")
 
 
@@ -43,6 +44,7 @@ class NodeInfo:
         self.reports: dict[Source, NodeReport] = {}
         self.report: NodeReport | None = None  # the one in force
         self.agent_down = False
+        self.cpu_driver = False  # a DRA driver pins CPUs there
         self.pods: dict[str, PodInfo] = {}  # by UID, in the order of binding
         self.nominated: dict[str, Nomination] = {}  # room kept for pods that wait; it may overlap what is held
         self.requested: dict[str, int] = {}  # by placed and nominated pods
@@ -83,12 +85,16 @@ class NodeInfo:
 
     @property
     def unused(self) -> bool:
-        return not (self.node or self.reports or self.pods or self.nominated or self.ended or self.agent_down)
+        return not (
+            self.node or self.reports or self.pods or self.nominated or self.ended or self.agent_down or self.cpu_driver
+        )
 
-    def shortage(self, pod: Pod) -> Refusal | None:
-        """The first of the node's totals that has no room for the pod."""
+    def shortage(self, pod: Pod, served: Container[str] = ()) -> Refusal | None:
+        """The first of its totals that has no room for the pod. A claim gives what is `served` and not offered."""
         allocatable = dict(self.node.allocatable) if self.node else {}
         for resource, amount in ((PODS, 1), *pod.request.total):
+            if resource in served and resource not in allocatable:
+                continue
             if (free := allocatable.get(resource, 0) - self.requested.get(resource, 0)) < amount:
                 return insufficient(resource, amount, free)
         return None
@@ -99,6 +105,10 @@ class NodeInfo:
 
     def set_agent_down(self, down: bool) -> None:
         self.agent_down, self.awaiting_report = down, False
+        self._restate()
+
+    def set_cpu_driver(self, present: bool) -> None:
+        self.cpu_driver = present
         self._restate()
 
     def set_report(self, source: Source, report: NodeReport | None) -> int:
@@ -214,6 +224,8 @@ class NodeInfo:
 
     def _no_binding(self, report: NodeReport) -> Refusal | None:
         agent, mode = report.agent, Mode.PREDICT if report.kubelet.static_cpus else Mode.PIN
+        if self.cpu_driver:
+            return _CPU_DRIVER
         if agent is None:
             return _NO_AGENT if mode is Mode.PIN and report.source is not Source.NODE_TOPOLOGY else None
         if self.agent_down:

@@ -1,11 +1,14 @@
-"""`pci`: a pod without devices keeps away from free ones, which are useless once the CPUs beside them are gone."""
+"""`pci`: a pod without devices keeps away from free ones, which are useless once the CPUs beside them are gone.
+
+A pod with claims goes where it leaves the most whole groups of devices free.
+"""
 
 import numpy as np
 from msgspec import structs
 
 from numafit.engine.plugins.base import Arguments, Plugin
 from numafit.engine.plugins.rules import Rules
-from numafit.engine.search.index.arrays import Floats
+from numafit.engine.search.index.arrays import CLAIMABLE, Floats
 from numafit.engine.search.index.sites import Sites
 
 # Each term is smaller than any step of the one before: the node has some, its cell's count, the node's count.
@@ -28,7 +31,10 @@ class Pci(Plugin):
         )
 
     def cost(self, sites: Sites) -> Floats | None:
-        devices = sites.context.devices
+        if self._weight and (groups := sites.context.broken_groups) is not None:
+            broken: Floats = groups[sites.row, sites.column]
+            return self._weight * 100 * broken / (broken + 1)
+        devices = sites.context.devices + (CLAIMABLE,) * (CLAIMABLE in sites.context.arrays.grids and not self._counted)
         if not (self._weight and devices) or any(name in devices for name, _ in sites.context.request.total):
             return None
         node = sum((np.maximum(sites.node_free(name), 0) for name in devices), np.zeros(len(sites)))

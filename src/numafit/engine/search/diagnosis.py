@@ -58,14 +58,14 @@ def _refusals(search: Search) -> Iterator[tuple[Refusal, int, int]]:
 
     # From here on equivalent nodes fare alike, so one stands for all.
     columns = search.representatives(left.nonzero()[0])
-    counts = np.bincount(arrays.equivalence_class[left]).take(arrays.equivalence_class.take(columns))
+    counts = np.bincount(search.classes[left]).take(search.classes.take(columns))
     for refusal, group, nearest in _groups(search, columns):
         yield refusal, int(counts[group].sum()), int(columns[nearest])
 
 
 def _groups(search: Search, columns: Ints) -> Iterator[tuple[Refusal, Ints, int]]:
     """(refusal, indexes into `columns`, the index of the nearest miss)."""
-    arrays, request = search.arrays, search.pod.request
+    arrays, request = search.arrays, search.filters.site_request
     all_traits, left = arrays.traits.take(columns), np.ones(len(columns), np.bool_)
 
     def take(nodes: Bools) -> Ints:
@@ -78,12 +78,13 @@ def _groups(search: Search, columns: Ints) -> Iterator[tuple[Refusal, Ints, int]
             yield refusal, group, group[0]
     for resource, amount in ((PODS, 1), *request.total):
         free = arrays.free(resource).take(columns)
-        if len(group := take(free < amount)):
+        offered = arrays.capacity(resource).take(columns) > 0 if resource in search.filters.served else True
+        if len(group := take((free < amount) & offered)):
             nearest = group[free[group].argmax()]
             yield insufficient(resource, amount, int(free[nearest])), group, nearest
-    by_class = {arrays.equivalence_class[column]: refusal for column, refusal in search.refused.items()}
-    for index in take(np.isin(arrays.equivalence_class[columns], list(by_class))) if by_class else ():
-        yield by_class[arrays.equivalence_class[columns[index]]], np.array([index]), index
+    by_class = {search.classes[column]: refusal for column, refusal in search.refused.items()}
+    for index in take(np.isin(search.classes[columns], list(by_class))) if by_class else ():
+        yield by_class[search.classes[columns[index]]], np.array([index]), index
 
     if not left.any():
         return

@@ -1,6 +1,6 @@
 """Finds a pod's node: the arrays rank every site optimistically, and exact fits run best first until none can win."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -33,7 +33,11 @@ class Search:
         self.refused: dict[int, Refusal] = {}  # what the exact fit said, by column
         self._budget = budget or Budget()
         self._devices = counted_devices(self.config.rules, tuple(self.arrays.allocatable))
-        wants_none = not any(name in self._devices for name, _ in self.pod.request.total)
+        self._claims = filters.claims
+        self._levels: list[Callable[[Sites], Floats | None]] = [level.cost for level in self.config.levels]
+        if self._claims:
+            self._levels[:0] = self._claims.levels().values()
+        wants_none = not self._claims and not any(name in self._devices for name, _ in self.pod.request.total)
         self._spare = self._devices if self.config.rules.spare_devices and wants_none else ()
 
     def best(self) -> Choice | None:
@@ -83,24 +87,37 @@ class Search:
         weighed = self.config.preferences
         scores = self.filters.ledger.constraints.preferences(self.pod, self.filters.feasible) if weighed else {}
         preferences = {name: values for name, values in scores.items() if name in weighed}
-        return ScoreContext(self.arrays, self.pod.request, self.filters.ledger.mix, self._devices, preferences)
+        groups = self._claims.broken_groups if self._claims else None
+        return ScoreContext(
+            self.arrays, self.filters.site_request, self.filters.ledger.mix, self._devices, preferences, groups
+        )
 
     def _sites(self) -> Sites | None:
-        roomy = may_have_sites(self.arrays, self.pod.request)
+        roomy = may_have_sites(self.arrays, self.filters.site_request)
         if not roomy.any() or not len(columns := (roomy & self.filters.feasible).nonzero()[0]):
             return None
-        return sites_on(self.context, columns if self.context.preferences else self.representatives(columns))
+        return self.sites_on(columns if self.context.preferences else self.representatives(columns))
+
+    def sites_on(self, columns: Ints) -> Sites:
+        sites = sites_on(self.context, columns)
+        return self._claims.sites(sites) if self._claims else sites
+
+    @cached_property
+    def classes(self) -> Ints:
+        """Small numbers, equal for the nodes that this pod cannot tell apart."""
+        classes = self.arrays.equivalence_class
+        return np.unique(classes << 32 | self._claims.index.code, return_inverse=True)[1] if self._claims else classes
 
     def representatives(self, columns: Ints) -> Ints:
         """Of nodes that are alike, only the first by name can win."""
-        classes = self.arrays.equivalence_class.take(columns)
-        first = np.empty(self.arrays.class_count, np.intp)
+        classes = self.classes.take(columns)
+        first = np.empty(len(self.classes) if self._claims else self.arrays.class_count, np.intp)
         first[classes[::-1]] = columns[::-1]  # the last assignment stays
         return columns.compress(first.take(classes) == columns)
 
     def _most_promising(self, sites: Sites) -> tuple[int, int, float]:
-        for level in self.config.levels:
-            if len(sites) > 1 and (cost := level.cost(sites)) is not None:
+        for level in self._levels:
+            if len(sites) > 1 and (cost := level(sites)) is not None:
                 (keep,) = (cost == cost[cost.argmin()]).nonzero()
                 sites = sites if len(keep) == len(sites) else sites.only(keep)
         first = (sites.column * self.arrays.rows + sites.row).argmin()
@@ -116,7 +133,7 @@ class Search:
             yield (False, *(float(key[order[first]]) for key in keys)), column, tuple(rows[columns == column].tolist())
 
     def _costs(self, sites: Sites) -> list[Floats]:
-        return [cost for level in self.config.levels if (cost := level.cost(sites)) is not None]
+        return [cost for level in self._levels if (cost := level(sites)) is not None]
 
 
 def ranking_steps(arrays: Arrays) -> int:

@@ -12,6 +12,7 @@ from numafit.formats.annotations.dialects import koordinator, read_alignment, re
 from numafit.formats.annotations.markers import NOT_CREATED
 from numafit.formats.core.constraints import read_constraints
 from numafit.formats.core.request import ResourceSpec, ResourceStatus, read_request, shared
+from numafit.formats.dra.pod_claims import read_pod_claims
 from numafit.formats.fields.check import UnmetField, unmet_fields
 from numafit.formats.fields.keys import COSCHEDULING_GROUP, MIRROR, RESOURCES
 from numafit.formats.fields.pods import POD
@@ -91,6 +92,7 @@ def read_pod(document: Document) -> Pod:
         request=request,
         labels=labels,
         constraints=read_constraints(document["spec"], namespace, name, labels),
+        claims=read_pod_claims(document) if document["spec"].get("resourceClaims") else (),
         dialect=dialect,
         problem=problem,
         notes=tuple(dict.fromkeys(str(each) for each in unmet if not each.rule.waits)) if unmet else (),

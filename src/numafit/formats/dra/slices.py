@@ -200,7 +200,7 @@ def _taint(found: _DeviceTaint) -> Taint:
     return Taint(found.key, found.effect, text_of(found.value))
 
 
-class _RuleSelector(Struct, forbid_unknown_fields=True):
+class _RuleSelector(Struct):
     driver: str = ""
     pool: str = ""
     device: str = ""

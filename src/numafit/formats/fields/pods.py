@@ -4,14 +4,14 @@ from numafit.formats.fields.keys import JOB_KEYS, POD_KEYS, WORKLOAD_KEYS
 from numafit.formats.fields.rules import Part, Unmet, keyed, metadata, whole_object
 from numafit.formats.fields.storage import CLAIM, CLAIM_SPEC, VOLUME
 
-_RESOURCES = Part("resources", read="requests limits", harmless="claims")  # which name one of spec.resourceClaims
+_RESOURCES = Part("resources", read="requests limits", harmless="claims")  # which only a container can have
 _CONTAINER = Part(
     "a container",
     read="name image restartPolicy",
     harmless="args command env envFrom imagePullPolicy lifecycle livenessProbe readinessProbe resizePolicy "
     "securityContext startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices "
     "volumeMounts workingDir",
-    resources=_RESOURCES,
+    resources=Part("resources", read="requests limits claims"),
     ports=Part(read="containerPort hostPort hostIP protocol", harmless="name"),
     restartPolicyRules=Part(read="action", harmless="exitCodes"),
 )
@@ -27,7 +27,7 @@ _POD_SPEC = Part(
     initContainers=_CONTAINER,
     resources=_RESOURCES,
     volumes=VOLUME,
-    resourceClaims=Unmet("ask for devices through a device plugin", waits="resource claims (DRA)"),
+    resourceClaims=Part(read="name resourceClaimName resourceClaimTemplateName"),
     schedulingGroup=Unmet("use a PodGroup", waits="spec.schedulingGroup"),
     workloadRef=Unmet("use a PodGroup", waits="spec.workloadRef"),
 )
@@ -38,9 +38,9 @@ _CONTAINER_STATUS = Part(
     resources=_RESOURCES,
 )
 _POD_STATUS = Part(
-    read="phase nominatedNodeName startTime resize allocatedResources",
+    read="phase nominatedNodeName startTime resize allocatedResources resourceClaimStatuses",
     harmless="ephemeralContainerStatuses hostIP hostIPs message observedGeneration podIP podIPs qosClass reason "
-    "volumeHealth resourceClaimStatuses extendedResourceClaimStatus",
+    "volumeHealth extendedResourceClaimStatus",
     resources=_RESOURCES,
     conditions=Part(read="type status reason message", harmless="lastProbeTime lastTransitionTime observedGeneration"),
     containerStatuses=_CONTAINER_STATUS,

@@ -1,6 +1,6 @@
 """Every kind that numafit reads, field by field. Warnings, snapshots and docs/fields.md all follow from it."""
 
-from numafit.formats.fields import keys, pods, storage
+from numafit.formats.fields import dra, keys, pods, storage
 from numafit.formats.fields.rules import Handling, Part, Unmet, keyed, whole_object
 from numafit.formats.reports.nrt import koordinator
 
@@ -103,6 +103,7 @@ FIELDS: dict[tuple[str, str], Part] = {
     (_STORAGE, "CSIDriver"): storage.CSI_DRIVER,
     (_STORAGE, "CSIStorageCapacity"): storage.STORAGE_CAPACITY,
     (_STORAGE, "VolumeAttachment"): storage.VOLUME_ATTACHMENT,
+    **dra.FIELDS,
     ("apps", "Deployment"): pods.DEPLOYMENT,
     ("apps", "ReplicaSet"): pods.REPLICA_SET,
     ("", "ReplicationController"): pods.REPLICA_SET,

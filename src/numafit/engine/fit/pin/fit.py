@@ -25,6 +25,7 @@ from numafit.engine.fit.result import (
     Fit,
     admit,
     all_charges,
+    claimed_positions,
     cpu_weights,
     device_homes,
     guess_warnings,
@@ -60,7 +61,7 @@ def fit_pin(state: NodeState, request: Request, preference: CellPreference) -> F
             return verdict
         admission = structs.replace(verdict, guessed=unsure_devices(state, request, verdict))
     if alignment.bind is None:
-        return _left_to_the_kubelet(machine, admission)
+        return _left_to_the_kubelet(machine, request, admission)
     wants = wants_of(request, machine.has_small_caches)
     if alignment.isolated and not wants.isolated:
         return Refusal(
@@ -77,8 +78,9 @@ def fit_pin(state: NodeState, request: Request, preference: CellPreference) -> F
     return _Plan(state, request, admission, preference).best_fit(wants)
 
 
-def _left_to_the_kubelet(machine: Machine, admission: Admission) -> Fit:
-    positions = held_positions(machine, admission.containers, skip=admission.guessed)
+def _left_to_the_kubelet(machine: Machine, request: Request, admission: Admission) -> Fit:
+    held = held_positions(machine, admission.containers, skip=admission.guessed)
+    positions = sorted({*held, *claimed_positions(machine, request)})
     placement = Placement(
         mode=Mode.PIN,
         cells=tuple(machine.ids[position] for position in positions),
@@ -94,6 +96,7 @@ class _Plan:
         self.state, self.request, self.admission, self.preference = state, request, admission, preference
         self.machine = machine = state.machine
         homes = device_homes(machine, admission.containers, skip=admission.guessed)
+        homes += ((position,) for position in claimed_positions(machine, request))
         managed = {machine.position[cell] for each in admission.containers if not each.init for cell in each.mems}
         self.managed = bool(managed)
         self.weights = dict(Counter(home[0] for home in homes if len(home) == 1)) or dict.fromkeys(managed, 1)
@@ -102,6 +105,8 @@ class _Plan:
             each.name: machine.cpus_in({at for home in device_homes(machine, [each], admission.guessed) for at in home})
             for each in (admission.containers if len(self.weights) > 1 else ())
         }
+        for name, cell in request.claimed.users:
+            self.beside[name] = self.beside.get(name, 0) | machine.cpus[machine.position[cell]]
         self.other_needs = [] if managed and not request.alignment.strict else memory_needs(state, request)
         for home in {home for home in homes if len(home) > 1}:
             beside = [int(position in home) for position in range(len(machine.ids))]
@@ -135,7 +140,7 @@ class _Plan:
     def _limit(self, wants: Wants) -> int:
         policy = self.request.alignment.policy
         if policy is Policy.RESTRICTED:
-            return _cells_when_empty(self.machine, self.request, wants)
+            return self.request.claimed.allowed or _cells_when_empty(self.machine, self.request, wants)
         return 1 if policy is Policy.SINGLE_NUMA_NODE else len(self.machine.ids)
 
     def _usable_cpus(self) -> Iterator[CpuSet]:
@@ -206,7 +211,8 @@ class _Plan:
         if len(self.anchors) > limit:
             return too_many_cells(len(self.anchors), limit)
         if limit == 1:
-            where = " in the cell that the kubelet picks, which has {available}" if self.anchors else ""
+            whose = "of its devices" if self.request.claimed.cells else "that the kubelet picks"
+            where = f" in the cell {whose}, which has {{available}}" if self.anchors else ""
             refusal = short_in_one(needs, self.anchors or range(count), where)
         else:
             refusal = short_in_total(needs, count)

@@ -1,6 +1,6 @@
 """What is free on every node, as one array for each resource."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -20,6 +20,7 @@ Bools: TypeAlias = NDArray[np.bool_]
 # Grids beside the resources' own.
 POOL = "shared pool"  # row 0 has all CPUs that are not exclusive, on a pin node
 BINDABLE = "bindable CPUs"
+CLAIMABLE = "free devices of DRA drivers"
 MANAGED = "managed "  # a prefix: the books of the kubelet's memory manager
 
 
@@ -30,7 +31,9 @@ class Arrays:
     A grid never has less than the exact fit could use, so it never rules out a node that fits.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, claimable: Callable[[NodeInfo], tuple[int, ...]]) -> None:
+        """`claimable` gives a node's rows of that grid, or none if it has no such devices."""
+        self._claimable = claimable
         self.entries: list[NodeInfo] = []
         self.rows = 1
         self.grids: dict[str, Floats] = {}
@@ -123,6 +126,8 @@ class Arrays:
                 self.roomiest_cell[column] = max(cells)
         if state and state.machine.mode is Mode.PIN:
             self.grids[POOL][0, column] = (state.pool | state.unassigned).bit_count() * 1000
+        if (claimable := self._claimable(entry)) or CLAIMABLE in self.grids:
+            self.grid(CLAIMABLE)[:, column] = (*claimable, *[0] * (self.rows - len(claimable)))
         traits = traits_of(state)
         if traits not in self._traits_ids:
             self._traits_ids[traits] = len(self.all_traits)
@@ -132,7 +137,7 @@ class Arrays:
         # Nominations and a live agent make a fit depend on more than the state.
         alone = entry.nominated or (entry.has_live_agent and entry.holdings)
         self.equivalence_class[column] = self._classes.join(
-            entry, entry if alone else (state, kind[0], frozenset(requested.items()))
+            entry, entry if alone else (state, kind[0], frozenset(requested.items()), claimable)
         )
 
     def _reset(self, entry: NodeInfo, state: NodeState | None) -> None:

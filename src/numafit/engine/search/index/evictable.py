@@ -1,20 +1,23 @@
 """What evictions could free on every node, so that preemption looks closely only where it can work."""
 
 import math
+from collections.abc import Callable, Container, Sized
 
 import numpy as np
 
 from numafit.engine.nodes.node_info import NodeInfo
-from numafit.engine.search.index.arrays import POOL, Arrays, Floats
+from numafit.engine.search.index.arrays import CLAIMABLE, POOL, Arrays, Floats
 from numafit.engine.search.index.cell_minimums import minimums_table
 from numafit.model.cpuset import union
 from numafit.model.request import Request
 from numafit.model.resources import CPU, PODS, is_memory
 
 
-def gains_of(entry: NodeInfo, uid: str) -> dict[tuple[str, int], int]:
+def gains_of(entry: NodeInfo, uid: str, claimed: Sized) -> dict[tuple[str, int], int]:
     """The most that the totals and the cells' CPUs and memory gain if this pod goes, by grid and row."""
     gains = {(name, 0): amount for name, amount in ((PODS, 1), *entry.pods[uid].pod.request.total)}
+    if claimed:
+        gains[CLAIMABLE, 0] = len(claimed)
     if (holding := entry.holdings.get(uid)) and entry.state:
         machine = entry.state.machine
         pooled = (machine.position[cell] for cell, _ in holding.pool_cells if cell in machine.position)
@@ -31,7 +34,10 @@ def gains_of(entry: NodeInfo, uid: str) -> dict[tuple[str, int], int]:
 class Shortfall:
     """What a request lacks on each node: in its totals, and in each cell where it must make do with one."""
 
-    def __init__(self, arrays: Arrays, request: Request) -> None:
+    def __init__(
+        self, arrays: Arrays, request: Request, served: Container[str] = (), lacking: Floats | float = 0
+    ) -> None:
+        """`lacking` counts devices for its claims, which also give the `served` resources where no node offers them."""
         plan = minimums_table(request, tuple(arrays.all_traits))
         *needs, whole = plan.table[: len(plan.keys) + 1].take(arrays.traits, axis=1)
         self.one_cell = whole == 0
@@ -42,6 +48,10 @@ class Shortfall:
             room = arrays.grids.get(key, np.zeros((arrays.rows, len(arrays.entries))))
             self.grids[key] = in_cells.get(key, -math.inf) - room
             self.grids[key][0] = totals[key] - room[0] if totals.get(key) else 0
+            if key in served:
+                self.grids[key][0] *= arrays.capacity(key) > 0
+        self.grids[CLAIMABLE] = np.zeros_like(self.grids[CPU])
+        self.grids[CLAIMABLE][0] = lacking
         pool, exclusive = arrays.free(POOL), np.nan_to_num(in_cells[CPU], posinf=0)
         self.grids[POOL] = np.zeros_like(self.grids[CPU])  # one CPU must stay in it
         self.grids[POOL][0] = np.where((pool > 0) & (exclusive > 0), exclusive + 1000 - pool, 0)
@@ -60,7 +70,9 @@ class Shortfall:
 class Evictable:
     """Sums over each node's pods of a priority up to `highest`."""
 
-    def __init__(self, arrays: Arrays, highest: float) -> None:
+    def __init__(self, arrays: Arrays, highest: float, claimed: Callable[[str], Sized]) -> None:
+        """`claimed` gives the devices of a pod's claims, by its UID."""
+        self._claimed = claimed
         self._highest, self.shape = highest, (arrays.rows, len(arrays.entries))
         self.stale = set(arrays.entries)
         self.lowest_priority, self.latest_start = np.zeros((2, len(arrays.entries)))  # infinite with no such pod
@@ -90,7 +102,7 @@ class Evictable:
         self.terminating[column] = any(pod.terminating for pod in pods)
         for grids in self._gains.values():
             grids[..., column] = 0
-        gains = [gains_of(entry, pod.uid) for pod in pods]
+        gains = [gains_of(entry, pod.uid, self._claimed(pod.uid)) for pod in pods]
         for key, row in set().union(*gains):
             if key not in self._gains:
                 self._gains[key] = np.zeros((2, *self.shape))

@@ -1,0 +1,1 @@
+"""What a pod gets by a write of its own before its Binding."""
