@@ -2,7 +2,7 @@
 
 from numafit.formats.dra import GROUP
 from numafit.formats.dra.claims import EXTENDED_ANNOTATION
-from numafit.formats.fields.rules import Handling, Part, Unmet, each, keyed, whole_object
+from numafit.formats.fields.rules import Handling, Part, Unmet, keyed, whole_object
 
 _CONFIG = Part(read="requests", opaque=Part(read="driver", harmless="parameters"))
 _CLAIM_SPEC = Part(devices=Part(read="requests constraints", config=_CONFIG))
@@ -16,10 +16,8 @@ _CLAIM_STATUS = Part(
     harmless="devices",  # only a Binding waits for their conditions
 )
 _FOR_THE_CLAIM = Part(closed=False, labels=keyed(), annotations=keyed())
-_TAINTED = Part(
-    read="driver pool device",
-    **each(Unmet("the rule taints every device that its driver, pool and device select"), "deviceClassName selectors"),
-)
+_WIDER = Unmet("the rule taints every device that its driver, pool and device select")
+_TAINTED = Part(read="driver pool device", deviceClassName=_WIDER, selectors=_WIDER)
 
 FIELDS = {
     (GROUP, "DeviceClass"): whole_object(spec=Part(read="selectors extendedResourceName", config=_CONFIG)),
