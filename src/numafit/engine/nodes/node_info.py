@@ -10,6 +10,7 @@ from numafit.engine.kubelet import MemoryBooks
 from numafit.engine.nodes.holdings import PodInfo, expected_holding, mispredicted, once_started, settle
 from numafit.engine.nodes.machine import machine_for
 from numafit.engine.nodes.state import NodeState
+from numafit.model.kubelet import UNKNOWN_RELEASE, KubeletSettings
 from numafit.model.node import Node
 from numafit.model.placement import Mode, Placement
 from numafit.model.pod import Phase, Pod
@@ -101,6 +102,8 @@ class NodeInfo:
 
     def set_node(self, node: Node | None) -> None:
         self.node = node
+        if self._state and self.report and self._kubelet(self.report) != self._state.machine.settings:
+            self._settled = False
         self._restate()
 
     def set_agent_down(self, down: bool) -> None:
@@ -207,7 +210,7 @@ class NodeInfo:
         if report is None:
             self._holdings, self._state = {}, None
             return
-        empty = NodeState.empty(machine_for(report.topology, report.kubelet, report.counts_only))
+        empty = NodeState.empty(machine_for(report.topology, self._kubelet(report), report.counts_only))
         empty = structs.replace(empty, unplanned=report.unplanned, no_binding=self._no_binding(report))
         if report.counts is None:
             self._holdings, self._state = settle(empty, report, self.pods, self.ended)
@@ -217,6 +220,12 @@ class NodeInfo:
         found = self._explanation = explain_counts(empty.machine.kubelet, report, pods, previous)
         self._holdings = found.held | {UNEXPLAINED: found.unexplained}
         self._state = reduce(NodeState.holding, self._holdings.values(), empty)
+
+    def _kubelet(self, report: NodeReport) -> KubeletSettings:
+        """The Node has the release first, and has it beside reports that do not."""
+        release = self.node.kubelet_release if self.node else UNKNOWN_RELEASE
+        known = release in (UNKNOWN_RELEASE, report.kubelet.release)
+        return report.kubelet if known else structs.replace(report.kubelet, release=release)
 
     def _restate(self) -> None:
         if self._state and self.report:
