@@ -58,3 +58,12 @@ def test_a_gang_that_is_not_strict_does_without_alternatives_rather_than_wait(li
         [],
     ]
     assert live.binds["a"].placement.warnings == (f"the kubelet may give it {GPU} from another cell",)
+
+
+def test_nobody_is_preempted_for_room_that_a_report_is_about_to_free(live):
+    live.run(pod("low", 2, bind="cores"))
+    live.run(pod("a", 5, policy="single-numa-node", gpus=1, priority=5))
+    assert live.binds["a"].placement.alternatives
+    assert live.victims(pod("b", 5, bind="cores", priority=5)) == []
+    del live.binds["low"]
+    assert live.bound(started(live, [0])) == ["b"]

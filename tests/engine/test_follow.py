@@ -8,33 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from numafit.formats.annotations.placement import ANNOTATION, MAX_LENGTH, read_placement, write_placement
+from numafit.formats.annotations.placement import MAX_LENGTH, read_placement, write_placement
+from tests.support.following import FOLLOWS, OLD_AGENT, TWO_AND_TWO, applied, bound, one, reporting
 from tests.support.manifests import GPU, STATIC, container, cpus_of, machine, plan, planner_with, pod, schedule
 from tests.support.released import released_plan
 
 STRICT = "single-numa-node"
 NIC = "example.com/nic"
-TWO_AND_TWO = machine(devices=[0, 0, 1, 1])
-FOLLOWS, OLD_AGENT = {"enforcement": "nri", "followsDevices": True}, {"enforcement": "nri"}
 
 
 def cells_of(entry):
     return sorted(way["cells"] for way in entry.get("alternatives", [entry]))
-
-
-def reporting(node, agent=FOLLOWS, **pods):
-    """Each keyword is a pod's UID, with its container's entry."""
-    listed = {uid: {"namespace": "default", "name": uid, "containers": {"app": entry}} for uid, entry in pods.items()}
-    return node | {"status": {"agent": agent, "pods": listed}}
-
-
-def bound(node, manifest):
-    """The pod as it is after its Binding. Its UID is its name."""
-    [planned] = planner_with(node, manifest).schedule().pods
-    name = manifest["metadata"]["name"]
-    annotations = manifest["metadata"]["annotations"] | {ANNOTATION: write_placement(planned.placement, name, "node")}
-    metadata = manifest["metadata"] | {"uid": name, "annotations": annotations}
-    return manifest | {"metadata": metadata, "spec": manifest["spec"] | {"nodeName": "node"}}
 
 
 def test_the_top_level_repeats_the_first_alternative():
@@ -42,10 +26,6 @@ def test_the_top_level_repeats_the_first_alternative():
     first = {"cells": [0], "containers": {"app": {"cpus": "0-1", "exclusive": True, "mems": "0"}}}
     second = {"cells": [1], "containers": {"app": {"cpus": "8-9", "exclusive": True, "mems": "1"}}}
     assert entry == {"namespace": "default", "name": "job", "node": "node", **first, "alternatives": [first, second]}
-
-
-def one(cpu=2, policy=STRICT, gpus=1, **more):
-    return pod("job", cpu, policy=policy, gpus=gpus, **more)
 
 
 PAIR = [container("a", 2, gpus=1), container("b", 2, gpus=1)]
@@ -165,10 +145,6 @@ def test_no_kubelet_policy_is_named_where_none_helps(node, manifest, text):
 
 def test_a_pod_is_told_that_alternatives_are_in_its_way():
     assert "hold room in several cells" in plan(TWO_AND_TWO, one(4), pod("next", 6, policy=STRICT))["next"]["message"]
-
-
-def applied(cpus, gpu):
-    return {"cpus": cpus, "exclusive": True, "devices": {GPU: [gpu]}}
 
 
 def cells_with_room(planner, *manifests, cpu=6, memory="64Mi"):

@@ -1,7 +1,8 @@
 import pytest
 
+from numafit.cycle.explain.devices import HeldDevice
 from numafit.model.topology import Cell, PciDevice, Topology
-from numafit.render.device_tree import HeldDevice, device_lines
+from numafit.render.device_tree import device_lines
 
 GPU, NIC, BRIDGE = "0302", "0200", "0604"
 

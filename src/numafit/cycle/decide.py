@@ -13,6 +13,7 @@ from numafit.cycle.placement.state import Assignment, CycleState
 from numafit.cycle.preemption.plan import PreemptionPlan, plan_preemption
 from numafit.cycle.preemption.policy import EvictionPolicy, LowerPriority
 from numafit.engine.nodes.ledger import Ledger
+from numafit.engine.nodes.node_info import NodeInfo
 from numafit.model.pod import Pod
 
 _LONGEST_PASS = 2500  # steps; up to here a gang that simply fits is placed in its turn, however short the slice
@@ -55,9 +56,17 @@ def decide(
         devices = state.ledger.devices
         may_preempt &= devices.simulated or not any(devices.reserved_for(pod.uid) for pod in members)
         if may_preempt and (found := plan(LowerPriority)) and (found.victims or once):
+            if not once and any(_frees_alternatives_soon(each.choice.entry) for each in found.assignments):
+                return ScheduleResult(error=placed)
             return ScheduleResult(found.assignments, found.victims)
     found = plan(EvictionPolicy) if keep_room and (earlier.places or not earlier.error) else None
     return ScheduleResult(found.assignments, found.victims, placed) if found else ScheduleResult(error=placed)
+
+
+def _frees_alternatives_soon(entry: NodeInfo) -> bool:
+    """Its next report may make room without a victim."""
+    unconfirmed = (holding for uid, holding in entry.holdings.items() if uid not in entry.confirmed)
+    return entry.has_live_agent and any(holding.alternatives for holding in unconfirmed)
 
 
 @contextmanager

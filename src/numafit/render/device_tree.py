@@ -5,6 +5,7 @@ from itertools import groupby
 
 from msgspec import Struct
 
+from numafit.cycle.explain.devices import HeldDevice
 from numafit.model.topology import PciDevice, Topology
 from numafit.render.marks import printable
 from numafit.render.text import counted, some_of
@@ -12,17 +13,6 @@ from numafit.render.text import counted, some_of
 _KINDS = {"03": "GPU", "12": "accelerator", "0b40": "accelerator", "02": "NIC", "0c06": "NIC", "0108": "NVMe drive"}
 _BMC_VENDORS = ("1a03", "102b")  # ASPEED and Matrox: a server's console, not a GPU
 _MOST_ALIKE = 4  # free neighbours of one kind; more, such as a NIC's virtual functions, share a line
-
-
-class HeldDevice(Struct, frozen=True):
-    """A device plugin's unit or a claimed device, and one pod that holds it."""
-
-    source: str  # its resource, or its driver
-    id: str
-    holder: str
-    address: str = ""  # empty where its place in the tree is unknown
-    cell: int | None = None
-    guessed: bool = False  # the kubelet picks the unit, and no report has said which
 
 
 class DeviceLine(Struct, frozen=True):
@@ -37,12 +27,20 @@ def kind_of(pci: PciDevice) -> str:
     return "" if pci.vendor in _BMC_VENDORS else _KINDS.get(pci.class_id[:4]) or _KINDS.get(pci.class_id[:2], "")
 
 
-def device_lines(topology: Topology, held: Sequence[HeldDevice]) -> dict[int | None, tuple[DeviceLine, ...]]:
-    """By cell id. None has the devices with no affinity, and those whose cell is not known yet."""
+def device_lines(
+    topology: Topology, held: Sequence[HeldDevice], *, others: bool = True
+) -> dict[int | None, tuple[DeviceLine, ...]]:
+    """By cell id. None has the devices with no affinity, and those whose cell is not known yet.
+
+    Without `others`, only the held ones are drawn.
+    """
     tree = _DeviceTree(topology, held)
     only = topology.cells[0].id if len(topology.cells) == 1 else None
     by_cell: dict[int | None, list[PciDevice]] = {}
-    for pci in sorted(filter(tree.shows, topology.pci), key=lambda pci: (not pci.path, pci.path, pci.address)):
+    for pci in sorted(
+        filter(tree.shows if others else tree.holds, topology.pci),
+        key=lambda pci: (not pci.path, pci.path, pci.address),
+    ):
         by_cell.setdefault(only if pci.cell is None else pci.cell, []).append(pci)
     lines = {cell: list(tree.lines(devices)) for cell, devices in by_cell.items()}
     addresses = {pci.address for pci in topology.pci}
@@ -68,6 +66,9 @@ class _DeviceTree:
             for address in link.addresses:
                 self._links.setdefault(address, {}).setdefault(link.kind, []).append(str(number))
         self._bridges = {step for pci in topology.pci for step in pci.path}
+
+    def holds(self, pci: PciDevice) -> bool:
+        return pci.address in self._held
 
     def shows(self, pci: PciDevice) -> bool:
         if pci.address in self._held or pci.address in self._links:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+from msgspec import structs
 from rich.console import Group, RenderableType
 
 from numafit.cycle.explain import waiting
@@ -11,14 +12,18 @@ from numafit.cycle.explain.placed import Confirmation, Placed
 from numafit.cycle.explain.remedies import Change, Remedy
 from numafit.cycle.explain.waiting import Waiting
 from numafit.model.cpuset import format_list
+from numafit.model.placement import Placement
 from numafit.model.pod import Pod
+from numafit.render.device_tree import device_lines
 from numafit.render.fleet import as_data, stocks_as_data
 from numafit.render.fleet_text import STOCK_HEADINGS, stock_rows
-from numafit.render.pods import asks, short_name
+from numafit.render.pods import asks, cells_held, short_name
+from numafit.render.terminal import draw_devices
 from numafit.render.text import Columns, Prose, counted, joined, some_of
 
 _MOST_GROUPS = 12
 _MOST_MOVES = 8
+_MOST_WAYS = 8
 _TROUBLE = (Confirmation.DIFFERS, Confirmation.REFUSED)
 
 
@@ -35,7 +40,7 @@ def explanation_as_data(found: Placed | Waiting) -> dict[str, Any]:
             "confirmation": confirmation,
             "preempts": list(found.preempts),
         }
-        return head | {"node": found.node} | as_data(found.placement) | rest
+        return head | {"node": found.node} | as_data(found.placement, found.devices) | rest
     return head | {
         "node": None,
         "reason": found.error and str(found.error.reason),
@@ -61,13 +66,10 @@ def _heading(pod: Pod, state: str, style: str) -> Iterator[RenderableType]:
 
 def _placed(found: Placed) -> Iterator[RenderableType]:
     pod, placement = found.pod, found.placement
-    state = f"{'is' if pod.node else 'would be'} on {found.node}{_cells(placement.cells)}."
-    yield from _heading(pod, state, "green")
-    table = Columns(("CONTAINER", "CPUS", "MEMORY CELLS"), indent=2)
-    for each in (container for container in placement.containers if not container.init):
-        kind = "exclusive" if each.exclusive else "shared" if each.cpus else "shared pool"
-        table.add(each.name, f"{format_list(each.cpus)} {kind}".strip(), joined(each.mems) or "any")
-    yield from ("", table, "") if placement.containers else ("",)
+    where = f", cell {cells_held(placement)}" if placement.alternatives else _cells(placement.cells)
+    yield from _heading(pod, f"{'is' if pod.node else 'would be'} on {found.node}{where}.", "green")
+    yield from ("", _cpusets(placement), "") if placement.containers else ("",)
+    yield from _devices(found)
     if found.preempts:
         yield Prose(some_of([short_name(key) for key in found.preempts], 8), "red", label="Preempts: ")
     for warning in placement.warnings:
@@ -77,6 +79,31 @@ def _placed(found: Placed) -> Iterator[RenderableType]:
     when = "As of now, with the pod taken out" if pod.node else "With the pods ahead of it placed"
     yield Prose(f"{when}, {found.ranking.text}.", label="Why there: ")
     yield Prose(f"{found.confirmation_text}.", "red" if found.confirmation in _TROUBLE else "", label="Confirmed: ")
+
+
+def _cpusets(placement: Placement) -> Columns:
+    several = bool(placement.alternatives)
+    table = Columns((*["IF ITS DEVICES ARE IN"] * several, "CONTAINER", "CPUS", "MEMORY CELLS"), indent=2)
+    for way in placement.ways[:_MOST_WAYS]:
+        for each in (container for container in way.containers if not container.init):
+            cells = [joined(cells) for name, cells in way.device_cells if name == each.name]
+            case = f"cell{'s' * (len(cells) > 1)} {' and '.join(cells)}" if cells else "-"
+            kind = "exclusive" if each.exclusive else "shared" if each.cpus else "shared pool"
+            cpus = f"{format_list(each.cpus)} {kind}".strip()
+            table.add(*[case] * several, each.name, cpus, joined(each.mems) or "any")
+    if rest := len(placement.ways[_MOST_WAYS:]):
+        table.remark(f"and {counted(rest, 'more alternative')}; -o json lists them all")
+    return table
+
+
+def _devices(found: Placed) -> Iterator[RenderableType]:
+    if found.topology is None:
+        if found.devices:
+            yield Prose(some_of([f"{each.source} {each.id}" for each in found.devices], 16), label="Devices: ")
+        return
+    for cell, lines in device_lines(found.topology, found.devices, others=False).items():
+        yield Prose("Devices in no known cell" if cell is None else f"Devices in cell {cell}", "bold")
+        yield from (draw_devices(structs.replace(line, holders=()) for line in lines), "")
 
 
 def _waiting(found: Waiting) -> Iterator[RenderableType]:

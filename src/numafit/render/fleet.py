@@ -5,16 +5,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from numafit.cycle.explain.placed import holding_of
+from numafit.cycle.explain.devices import HeldDevice, held_devices
+from numafit.cycle.explain.placed import holding_with_claims
 from numafit.cycle.explain.stock import Stock, cell_stocks, node_stock
+from numafit.engine.nodes.ledger import Ledger
 from numafit.engine.nodes.machine import Machine
 from numafit.engine.nodes.node_info import UNEXPLAINED, NodeInfo
-from numafit.engine.search.index.arrays import Arrays
 from numafit.formats.annotations.placement import write_cpusets
 from numafit.model.placement import Placement
 from numafit.model.resources import CPU
-from numafit.render.device_tree import HeldDevice
-from numafit.render.held_devices import held_devices
 from numafit.render.machine_view import CellStock, MachineView, machine_view
 from numafit.render.marks import CpuOwner
 from numafit.render.pods import short_name
@@ -76,7 +75,7 @@ class NodeView(Struct, frozen=True):
         }
 
 
-def node_view(arrays: Arrays, entry: NodeInfo) -> NodeView:
+def node_view(ledger: Ledger, entry: NodeInfo) -> NodeView:
     machine = entry.state.machine if entry.state else None
     return NodeView(
         name=entry.name,
@@ -84,20 +83,17 @@ def node_view(arrays: Arrays, entry: NodeInfo) -> NodeView:
         labels=entry.node.labels if entry.node else {},
         notes=tuple(_notes(entry)),
         stock=node_stock(entry),
-        cells=cell_stocks(arrays, entry),
-        holders=tuple(
-            Holder(key, holding_of(entry, uid), tuple(held_devices(entry, uid, short_name(key))))
-            for uid, key in _names(entry).items()
-        ),
+        cells=cell_stocks(ledger.arrays, entry),
+        holders=tuple(_holder(ledger, entry, uid, key) for uid, key in _names(entry).items()),
         machine=None if machine is None or machine.counts_only else machine,
     )
 
 
-def fleet_view(arrays: Arrays) -> list[NodeView]:
-    return [node_view(arrays, entry) for entry in arrays.entries]
+def fleet_view(ledger: Ledger) -> list[NodeView]:
+    return [node_view(ledger, entry) for entry in ledger.arrays.entries]
 
 
-def as_data(placement: Placement, devices: Sequence[HeldDevice] = ()) -> dict[str, Any]:
+def as_data(placement: Placement, devices: Sequence[HeldDevice]) -> dict[str, Any]:
     """Units that the kubelet has yet to pick are left out."""
     known = [
         {"source": each.source, "id": each.id, "address": each.address or None, "cell": each.cell}
@@ -117,6 +113,11 @@ def stocks_as_data(stock: Stock, cells: dict[int, Stock]) -> dict[str, Any]:
         return {name: {"free": number(name, free), "total": number(name, total)} for name, (free, total) in of.items()}
 
     return {"resources": numbers(stock), "cells": [{"id": id_, "resources": numbers(of)} for id_, of in cells.items()]}
+
+
+def _holder(ledger: Ledger, entry: NodeInfo, uid: str, key: str) -> Holder:
+    holding = holding_with_claims(ledger, entry, uid)
+    return Holder(key, holding, held_devices(ledger, entry, holding, short_name(key)))
 
 
 def _names(entry: NodeInfo) -> dict[str, str]:

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
+from numafit.cycle.explain.devices import HeldDevice
 from numafit.model.cpuset import CpuSet, format_list, ids_of, lowest_id, mask_of, union
 from numafit.model.resources import MEMORY, describe_amount, format_bytes
 from numafit.model.topology import Cell, Topology
-from numafit.render.device_tree import DeviceLine, HeldDevice, device_lines, kind_of
+from numafit.render.device_tree import DeviceLine, device_lines, kind_of
 from numafit.render.marks import CpuOwner, Key, Mark, assign_marks, printable, short_list
 from numafit.render.text import counted
 

@@ -76,7 +76,7 @@ def _remarks(table: Columns, outcomes: Sequence[PlanEntry]) -> None:
 def _maps(placed: Sequence[PlanEntry], ledger: Ledger) -> Iterator[RenderableType]:
     pinned = sorted({each.node for each in placed if each.node and any(c.cpus for c in each.placement.containers)})
     for name in pinned[:_MOST_MAPS]:
-        if core_map := node_view(ledger.arrays, ledger.entries[name]).core_map():
+        if core_map := node_view(ledger, ledger.entries[name]).core_map():
             yield draw_machine(core_map)
     if rest := pinned[_MOST_MAPS:]:
         yield Prose(f"Not drawn: {some_of(rest)}. See `numafit nodes NAME` with the same files, or -o html.", "dim")

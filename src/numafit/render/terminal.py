@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console, ConsoleOptions, Group, RenderableType
-from rich.padding import Padding
 from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
@@ -29,15 +28,11 @@ def draw_machine(view: MachineView) -> RenderableType:
 
 def draw_devices(lines: Iterable[DeviceLine], colour_of: Callable[[str], str] = lambda _: "") -> RenderableType:
     def pieces(line: DeviceLine) -> Iterator[Text]:
-        yield Text.assemble((line.branches, "dim"), line.label)
+        yield Text.assemble("  ", (line.branches, "dim"), line.label)
         yield from (Text(part, "dim") for part in line.note.split("  ") if part)
         yield from (Text(holder, f"bold {colour_of(holder)}") for holder in line.holders)
 
-    return Padding(
-        Group(*(_Flow(pieces(line), "  ", " " * (len(line.branches) + 2)) for line in lines)),
-        (0, 0, 0, 2),
-        expand=False,
-    )
+    return Group(*(_Flow(pieces(line), "  ", " " * (len(line.branches) + 4)) for line in lines))
 
 
 class _Flow:

@@ -89,7 +89,7 @@ def _views(cluster: "Cluster", name: str | None, labels: "Selector") -> "list[No
         close = closest(name, entries)
         remedy = f"did you mean {' or '.join(close)}?" if close else "leave out the name to list them all"
         raise InputError(f"there is no node {shown(name)}; {remedy}")
-    return [node_view(arrays, entry) for entry in ([entries[name]] if name else entries.values())]
+    return [node_view(cluster.ledger, entry) for entry in ([entries[name]] if name else entries.values())]
 
 
 def _print(views: "list[NodeView]", name: str | None, labels: "Selector", output: Output) -> None:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct, structs
 
 from numafit.cycle.cache.cluster import Cluster
+from numafit.cycle.explain.devices import HeldDevice, held_devices
 from numafit.cycle.explain.moves import as_pending
 from numafit.engine.nodes.ledger import Ledger
 from numafit.engine.nodes.node_info import NodeInfo
@@ -15,6 +16,7 @@ from numafit.model.cpuset import format_list
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 from numafit.model.refusal import Refusal
+from numafit.model.topology import Topology
 
 _ROUNDING = 1e-9
 
@@ -45,6 +47,8 @@ class Placed(Struct, frozen=True):
     confirmation: Confirmation
     confirmation_text: str
     preempts: tuple[str, ...] = ()  # in a plan
+    devices: tuple[HeldDevice, ...] = ()
+    topology: Topology | None = None  # None without a report
 
 
 def explain_placed(cluster: Cluster, pod: Pod) -> Placed:
@@ -52,8 +56,15 @@ def explain_placed(cluster: Cluster, pod: Pod) -> Placed:
     with cluster.ledger.overlay():
         cluster.ledger.remove(pod.uid)
         ranking = _ranking(cluster, as_pending(pod), entry)
+    holding = holding_with_claims(cluster.ledger, entry, pod.uid)
     return Placed(
-        pod, entry.name, holding_with_claims(cluster.ledger, entry, pod.uid), ranking, *_confirmation(entry, pod)
+        pod,
+        entry.name,
+        holding,
+        ranking,
+        *_confirmation(entry, pod),
+        devices=held_devices(cluster.ledger, entry, holding, pod.name),
+        topology=entry.report.topology if entry.report else None,
     )
 
 
@@ -124,7 +135,10 @@ def _confirmation(entry: NodeInfo, pod: Pod) -> tuple[Confirmation, str]:
             f"not yet: the report of {entry.name} does not list the pod{stale.replace('but', 'and')}",
         )
     real = {container.name: container.cpus for container in reported.containers}
-    for planned in pod.placement.containers if pod.placement and report.agent else ():
+    placement = pod.placement
+    if placement and placement.alternatives:  # the ledger holds the one that the report shows
+        placement = entry.holdings.get(pod.uid, placement).ways[0]
+    for planned in placement.containers if placement and report.agent else ():
         if not (planned.init or planned.follows_pool) and (cpus := real.get(planned.name, 0)) != planned.cpus:
             has, wanted = (format_list(each) or "the shared pool" for each in (cpus, planned.cpus))
             return Confirmation.DIFFERS, f"no: {entry.name} reports {has} for {planned.name}, not {wanted}{stale}"

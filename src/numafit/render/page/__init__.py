@@ -37,7 +37,7 @@ def _data(outcomes: Sequence[PlanEntry], ledger: Ledger) -> dict[str, Any]:
     layouts: dict[Topology, int] = {}  # identical machines share one
     trees: dict[tuple[DeviceLine, ...], int] = {}
     planned = {each.pod.key: each for each in outcomes if each.node}
-    nodes = [_node(node, planned, layouts, trees) for node in fleet_view(ledger.arrays)]
+    nodes = [_node(node, planned, layouts, trees) for node in fleet_view(ledger)]
     waiting = [
         {"message": message, "pods": [(short_name(pod.key), asks(pod.request)) for pod in pods]}
         for message, pods in by_reason([each for each in outcomes if not each.node]).items()
