@@ -165,7 +165,7 @@ REFUSED = {
         [machine(cpus=[8, 0], memory=[0, "8Gi"]), taken("pod", 2)],
         "no cell has both CPUs and memory",
     ),
-    "an odd count of whole cores": ([SMT, taken("pod", 3, smt="full")], "odd count of whole cores"),
+    "an odd count of whole cores": ([SMT, taken("pod", 3, smt="full")], "its CPU count, 3, is odd"),
     "too few cores to spread": ([SMT, taken("pod", 5, smt="spread")], "5 CPUs on separate cores in one cell"),
     "no isolated CPUs": ([machine(), taken("pod", 2, annotations=REQUIRED)], "has no isolated CPUs"),
     "isolated CPUs are not mixed with others": ([ISOLATED, taken("a", 8), taken("pod", 6)], "needs 6 CPUs in one cell"),

@@ -44,6 +44,7 @@ class LiveCluster:
         self._objects: dict[str, tuple[Object, ModelObject]] = {}  # by UID
         self._leases: dict[str, Object] = {}
         self._complaints: dict[str, str] = {}  # by UID
+        self._unreadable_reports: dict[str, tuple[str, str]] = {}  # the node and the complaint, by UID
 
     @property
     def warnings(self) -> list[str]:
@@ -65,6 +66,7 @@ class LiveCluster:
 
     def cluster(self, config: Config) -> Cluster:
         cluster = Cluster(config)
+        cluster.ledger.unreadable_reports.update(self._unreadable_reports)
         for _, obj in self.objects():
             cluster.apply(obj)
         for node in self.dead_agents():
@@ -86,7 +88,7 @@ class LiveCluster:
             changed.set()
 
         def drop(document: Object) -> None:
-            for table in (self._objects, self._leases, self._complaints):
+            for table in (self._objects, self._leases, self._complaints, self._unreadable_reports):
                 table.pop(document["metadata"]["uid"], None)
             changed.set()
 
@@ -133,10 +135,13 @@ class LiveCluster:
             self._leases[uid] = document
             return
         self._complaints.pop(uid, None)
+        self._unreadable_reports.pop(uid, None)
         try:
             obj = read_object(document := reduced(document))
         except InputError as error:
             self._complaints[uid], obj = f"{error} (it is set aside)", None
+            if document["kind"] in resources.REPORT_KINDS:
+                self._unreadable_reports[uid] = document["metadata"]["name"], str(error)
             if document["kind"] == resources.PODS.kind:
                 document = reduced(inventory.stand_in(document))
                 document["metadata"]["annotations"][NOTE] = f"stands for a pod that cannot be read: {error}"

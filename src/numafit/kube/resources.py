@@ -43,6 +43,7 @@ NODE_TOPOLOGIES = Resource("numafit.io/v1alpha1", "NodeTopology", "nodetopologie
 NRTS = Resource("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", "noderesourcetopologies")
 OLD_NRTS = Resource("topology.node.k8s.io/v1alpha1", "NodeResourceTopology", "noderesourcetopologies")
 NUMATOPOLOGIES = Resource("nodeinfo.volcano.sh/v1alpha1", "Numatopology", "numatopologies")
+REPORT_KINDS = (NODE_TOPOLOGIES.kind, NRTS.kind, NUMATOPOLOGIES.kind)
 VOLCANO_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
 VOLCANO_QUEUES = Resource("scheduling.volcano.sh/v1beta1", "Queue", "queues")
 VOLCANO_JOBS = Resource("batch.volcano.sh/v1alpha1", "Job", "jobs")

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from numafit.cycle.explain.moves import deployment_of
-from numafit.cycle.explain.pods import closest
+from numafit.cycle.explain.pods import closest, workload_kind
 from numafit.formats.annotations.dialects import volcano
 from numafit.formats.core.pod import DEFAULT_NAMESPACE, group_of
 from numafit.formats.core.workloads import EXPANDERS
@@ -16,15 +16,6 @@ from numafit.model.errors import InputError, shown
 
 _POD, _VOLCANO_JOB = ("", "Pod"), ("batch.volcano.sh", "Job")
 _LEADER_WORKER_SET = ("leaderworkerset.x-k8s.io", "LeaderWorkerSet")
-_KINDS = {
-    "lws": "leaderworkerset",
-    "deploy": "deployment",
-    "sts": "statefulset",
-    "rs": "replicaset",
-    "po": "pod",
-    "vcjob": "job",
-    "pg": "podgroup",
-}
 
 _Key = tuple[str, str, str]  # namespace, kind, name
 
@@ -94,7 +85,7 @@ class Workloads:
         known = {key: each for key, each in (self._found | self._aliases).items() if namespace in (None, key[0])}
         if text:
             prefix, _, name = text.rpartition("/")
-            kind = _KINDS.get(prefix.lower(), prefix.lower())
+            kind = (workload_kind(prefix) or {"po": "pod"}.get(prefix, prefix)).lower()
             matches = [each for key, each in known.items() if key[2] == name and kind in ("", key[1].lower(), key[0])]
         else:
             name, matches = "", [each for each in known.values() if not each.stored] or list(known.values())

@@ -17,7 +17,13 @@ def explain_planned(cluster: Cluster, plan: Plan, name: str, namespace: str | No
     for each in plan.pods:
         if {name, f"{namespace or DEFAULT_NAMESPACE}/{name}"}.intersection(each.preempts):
             raise InputError(f"the plan preempts {name} to make room for {each.pod.key}; explain that pod")
-    pod = find_pod((*(each.pod for each in plan.pods), *cluster.pods.values()), name, namespace, DEFAULT_NAMESPACE)
+    pod = find_pod(
+        (*(each.pod for each in plan.pods), *cluster.pods.values()),
+        name,
+        namespace,
+        DEFAULT_NAMESPACE,
+        cluster.ledger.node_of,
+    )
     planned = next((each for each in plan.pods if each.pod.uid == pod.uid), None)
     if planned and planned.reason is Reason.PREEMPTING:
         return Waiting(pod, FitError(planned.reason, planned.message))

@@ -95,7 +95,9 @@ def _node_by_node(cluster: Cluster, pod: Pod, workload: str) -> Count:
             count, refusal = filled[number]
             copies += count
         answers.append((entry, refusal))
-    diagnosis = [NodeGroup(group.refusal, len(group.entries), group.entries[0].name) for group in by_rule(answers)]
+    diagnosis = [
+        NodeGroup(group.refusal, len(group.entries), group.entries[0].name) for group in by_rule(answers, filters)
+    ]
     reason = diagnosis[0].refusal.reason if diagnosis else Reason.NO_NODES
     return Count(workload, copies, 1, reason, message(diagnosis, len(answers)))
 

@@ -8,7 +8,7 @@ from msgspec import structs
 from rich.console import Group, RenderableType
 
 from numafit.cycle.explain import waiting
-from numafit.cycle.explain.placed import Confirmation, Placed
+from numafit.cycle.explain.placed import Confirmation, Placed, placed_by_numafit
 from numafit.cycle.explain.remedies import Change, Remedy
 from numafit.cycle.explain.waiting import Waiting
 from numafit.model.cpuset import format_list
@@ -74,10 +74,11 @@ def _placed(found: Placed) -> Iterator[RenderableType]:
         yield Prose(some_of([short_name(key) for key in found.preempts], 8), "red", label="Preempts: ")
     for warning in placement.warnings:
         yield Prose(warning, "yellow", label="Warning: ")
-    if pod.node and (pod.placement is None or pod.placement.foreign):
+    if placed_by_numafit(pod):
+        when = "As of now, with the pod taken out" if pod.node else "With the pods ahead of it placed"
+        yield Prose(f"{when}, {found.ranking.text}.", label="Why there: ")
+    else:
         yield Prose(f"numafit did not place it; its scheduler is {pod.scheduler}.")
-    when = "As of now, with the pod taken out" if pod.node else "With the pods ahead of it placed"
-    yield Prose(f"{when}, {found.ranking.text}.", label="Why there: ")
     yield Prose(f"{found.confirmation_text}.", "red" if found.confirmation in _TROUBLE else "", label="Confirmed: ")
 
 
@@ -121,6 +122,8 @@ def _waiting(found: Waiting) -> Iterator[RenderableType]:
         return
     if found.error and not found.groups:
         yield Prose(found.error.message, label="Why: ")
+    for note in pod.notes:
+        yield Prose(note, "yellow", label="Warning: ")
     if found.judged:
         yield Prose(
             f"Its gang {pod.group} starts whole, and with the members before it placed {found.judged.name} has no node."
@@ -153,8 +156,8 @@ def _remedy(remedy: Remedy) -> Iterator[RenderableType]:
     result = "that many fit" if remedy.change is Change.GANG else f"it then fits on {remedy.node}{_cells(remedy.cells)}"
     yield Prose(f"{remedy.text}: {result}.", indent=2, label="- ")
     for move in remedy.moves[:_MOST_MOVES]:
-        then = f"would fit on {move.to}" if move.to else "would then fit nowhere"
-        yield Prose(f"{short_name(move.pod)}, now on {move.node}, {then}.", "" if move.to else "yellow", indent=4)
+        now, then = f"{move.node}{_cells(move.from_cells)}", f"{move.to}{_cells(move.to_cells)}"
+        yield Prose(f"{short_name(move.pod)} is on {now}, and its replacement would go to {then}.", indent=4)
 
 
 def _cells(cells: tuple[int, ...]) -> str:

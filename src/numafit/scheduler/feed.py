@@ -85,6 +85,7 @@ class Feed:
                 del self._ahead[uid]
             if lag >= 0:
                 return
+        self._cluster.ledger.unreadable_reports.pop(uid, None)
         try:
             new = read_object(document, kind)
             complaint = f"Pod {new.key}: {new.unreadable}" if isinstance(new, Pod) and new.unreadable else ""
@@ -94,6 +95,8 @@ class Feed:
         except InputError as error:
             complaint = str(error)
             new = _stand_in(document, error) if document["kind"] == resources.PODS.kind else None
+            if document["kind"] in resources.REPORT_KINDS:
+                self._cluster.ledger.unreadable_reports[uid] = document["metadata"]["name"], complaint
         if complaint != self.unreadable.pop(uid, "") and complaint:
             log.warning("cannot read an object", extra={"error": complaint})
         if complaint:
@@ -102,6 +105,7 @@ class Feed:
 
     def _deleted(self, document: Object) -> None:
         self.unreadable.pop(document["metadata"]["uid"], None)
+        self._cluster.ledger.unreadable_reports.pop(document["metadata"]["uid"], None)
         self._ahead.pop(document["metadata"]["uid"], None)
         self._set(document["metadata"]["uid"], None, document)
 

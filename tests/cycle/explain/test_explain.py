@@ -9,7 +9,7 @@ from numafit.model.errors import InputError
 from numafit.planner.explain import explain_planned
 from numafit.render.explanation import explanation_as_data
 from tests.support import strategies
-from tests.support.commands import data, invoke, prose
+from tests.support.commands import data, deployment, invoke, prose
 from tests.support.manifests import GPU, STATIC, container, machine, node, plan, planner_with, pod, pod_group, schedule
 
 ONE_CELL = "single-numa-node"
@@ -40,12 +40,51 @@ def test_nodes_are_grouped_by_rule_with_the_nearest_miss_first():
     small = [machine(name, cpus=cpus) for name, cpus in (("a", [5, 6]), ("b", [7, 4]), ("c", [6, 6]))]
     found = explain(*small, machine("tainted"), node("tainted", spec=TAINTED), node("bare"), strict(cpu=8))
     assert [(group["reason"], group["nodes"]) for group in found["refusals"]] == [
+        ("taint", ["tainted"]),  # the only one whose cells could hold it
         ("cell-resource", ["b", "a", "c"]),
         ("no-topology", ["bare"]),
-        ("taint", ["tainted"]),
     ]
     assert found["nearestMiss"] == "b"
-    assert [cell["resources"]["cpu"]["free"] for cell in found["refusals"][0]["nearest"]["cells"]] == [7, 4]
+    assert [cell["resources"]["cpu"]["free"] for cell in found["refusals"][1]["nearest"]["cells"]] == [7, 4]
+
+
+def fleet(count, prefix, **details):
+    return [node(f"{prefix}{i}", **details) for i in range(count)]
+
+
+def busy(name, cpus=16):
+    return pod(f"on-{name}", cpus, nodeName=name)
+
+
+LEADS = {
+    "a taint, where the others are too small": (
+        [*fleet(3, "s", cpu=2), node("big", spec=TAINTED), pod("p", 8)],
+        "1 node(s) had untolerated taint",
+    ),
+    "a full node, where the others are tainted": (
+        [*fleet(3, "t", spec=TAINTED), node(), busy("node"), pod("p", 8)],
+        "1 Insuff",
+    ),
+    "a full node, where the others are not chosen": (
+        [*fleet(3, "o"), node(labels={"a": "b"}), busy("node"), pod("p", 8, nodeSelector={"a": "b"})],
+        "1 Insufficient cpu",
+    ),
+    "a full node, where the others' cells are too small": (
+        [*(machine(name) for name in "abc"), machine(cells=1, cpus=16), busy("node", 12), strict(cpu=10)],
+        "1 Insufficient cpu",
+    ),
+    "the larger group, where none could hold it": (
+        [*fleet(2, "s", cpu=2), node("big", cpu=2, spec=TAINTED), pod("p", 8)],
+        "2 Insufficient cpu",
+    ),
+}
+
+
+@pytest.mark.parametrize(("manifests", "lead"), LEADS.values(), ids=list(LEADS))
+def test_the_message_leads_with_the_nodes_that_could_hold_the_pod(manifests, lead):
+    entry, found = plan(*manifests)["p"], explain(*manifests)
+    assert entry["message"].partition("available: ")[2].startswith(lead)
+    assert found["refusals"][0]["reason"] == entry["reason"]
 
 
 SIDECAR = {"containers": [container("app", 9), container("proxy", 1)]}
@@ -84,11 +123,13 @@ def test_remedies(manifests, expected):
     assert remedies(*manifests) == expected
 
 
-def test_the_fewest_pods_move_and_the_answer_says_where_to():
+def test_a_pod_that_would_return_to_its_cell_is_not_the_one_to_move():
     others = [running("a", "0-1", count=2), running("b", "2-3", count=2), running("c", "8-10", count=3)]
-    found = explain(machine(), *others, strict(cpu=8))
-    assert found["remedies"][-1]["moves"] == [{"pod": "default/c", "node": "node", "to": "node"}]
-    assert (found["remedies"][-1]["node"], found["remedies"][-1]["cells"]) == ("node", [1])
+    found = explain(machine(), *(replica(each, "1") for each in others), strict(cpu=8))
+    assert found["remedies"][-1]["moves"] == [
+        {"pod": f"default/{name}", "node": "node", "to": "node", "fromCells": [0], "toCells": [1]} for name in "ba"
+    ]
+    assert (found["remedies"][-1]["node"], found["remedies"][-1]["cells"]) == ("node", [0])
 
 
 def replica(manifest, version):
@@ -167,6 +208,13 @@ def test_why_that_node(manifests, expected):
     assert {key: ranking.get(key) for key in expected} == expected
 
 
+def test_no_reason_is_made_up_for_another_scheduler_s_choice():
+    manifests = [machine("a"), machine("b"), pod("p", nodeName="b", schedulerName="volcano")]
+    text = prose("explain", "p", manifests=manifests)
+    assert ("its scheduler is volcano" in text, "Why there" in text) == (True, False)
+    assert explain(*manifests)["ranking"] == {"text": "numafit did not choose its node", "wins": False}
+
+
 def holds(cpus):
     return {"agent": {}, "pods": {"default/p": {"containers": {"app": {"cpus": cpus, "exclusive": True}}}}}
 
@@ -210,6 +258,17 @@ def test_ways_to_name_a_pod(words):
 def test_a_wrong_name_suggests_the_right_one(words, remedy):
     with pytest.raises(InputError, match=remedy):
         data("explain", *words, manifests=NAMED)
+
+
+@pytest.mark.parametrize("word", ["deployment/cache", "deploy/cache", "deployments.apps/cache"])
+def test_a_workload_stands_for_its_first_waiting_pod(word):
+    assert explain(node(cpu=5), deployment("cache", 4, pod(cpu=2)), name=word)["name"] == "cache-2"
+
+
+def test_a_deployment_is_found_through_its_replica_set():
+    assert explain(machine(), replica(running("web-1-x", "0-3"), "1"), name="deployment/web")["name"] == "web-1-x"
+    with pytest.raises(InputError, match="the StatefulSet 'web' has no pod"):
+        explain(machine(), replica(running("web-1-x", "0-3"), "1"), name="sts/web")
 
 
 def edited(manifest, remedy):

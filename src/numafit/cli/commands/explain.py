@@ -11,7 +11,12 @@ from numafit.cli.output import Output, OutputOption, print_data
 
 
 def command(
-    name: Annotated[str, typer.Argument(metavar="POD", help="NAME or NAMESPACE/NAME.", autocompletion=pod_names)],
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="POD", help="NAME, NAMESPACE/NAME, or a workload such as deployment/NAME.", autocompletion=pod_names
+        ),
+    ],
     files: FilesOrLive = None,
     config: ConfigOption = None,
     namespace: NamespaceOption = None,
@@ -31,7 +36,9 @@ def command(
     else:
         ranking, source = configuration(config), live(kubeconfig, context)
         cluster = source.cluster(ranking)
-        found = explain(cluster, find_pod(cluster.pods.values(), name, namespace, source.namespace))
+        found = explain(
+            cluster, find_pod(cluster.pods.values(), name, namespace, source.namespace, cluster.ledger.node_of)
+        )
     if output is Output.TEXT:
         show(draw_explanation(found))
     else:

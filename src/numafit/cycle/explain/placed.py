@@ -39,6 +39,9 @@ class Ranking(Struct, frozen=True, rename="camel", omit_defaults=True):
     plugin: str = ""  # the one that decides between the two
 
 
+_NOT_OURS = Ranking("numafit did not choose its node", wins=False)
+
+
 class Placed(Struct, frozen=True):
     pod: Pod
     node: str
@@ -55,7 +58,7 @@ def explain_placed(cluster: Cluster, pod: Pod) -> Placed:
     entry = cluster.ledger.node_of[pod.uid]
     with cluster.ledger.overlay():
         cluster.ledger.remove(pod.uid)
-        ranking = _ranking(cluster, as_pending(pod), entry)
+        ranking = _ranking(cluster, as_pending(pod), entry) if placed_by_numafit(pod) else _NOT_OURS
     holding = holding_with_claims(cluster.ledger, entry, pod.uid)
     return Placed(
         pod,
@@ -66,6 +69,10 @@ def explain_placed(cluster: Cluster, pod: Pod) -> Placed:
         devices=held_devices(cluster.ledger, entry, holding, pod.name),
         topology=entry.report.topology if entry.report else None,
     )
+
+
+def placed_by_numafit(pod: Pod) -> bool:
+    return not pod.node or bool(pod.unreadable) or (pod.placement is not None and not pod.placement.foreign)
 
 
 def holding_of(entry: NodeInfo, uid: str) -> Placement:

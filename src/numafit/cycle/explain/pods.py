@@ -1,13 +1,26 @@
 """From a pod's name to its explanation."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from numafit.cycle.cache.cluster import Cluster
+from numafit.cycle.explain.moves import SET_LABEL, deployment_of
 from numafit.cycle.explain.placed import Placed, explain_placed
 from numafit.cycle.explain.waiting import Waiting, explain_waiting
 from numafit.model.errors import InputError, shown
 from numafit.model.pod import Pod
+
+_SHORT_NAMES = {
+    "Deployment": "deploy",
+    "ReplicaSet": "rs",
+    "ReplicationController": "rc",
+    "StatefulSet": "sts",
+    "DaemonSet": "ds",
+    "Job": "vcjob",
+    "PodGroup": "pg",
+    "LeaderWorkerSet": "lws",
+}
+_KINDS = {word: kind for kind, short in _SHORT_NAMES.items() for word in (kind.lower(), short)}
 
 
 def explain(cluster: Cluster, pod: Pod, placed_later: Iterable[str] = ()) -> Placed | Waiting:
@@ -21,10 +34,24 @@ def explain(cluster: Cluster, pod: Pod, placed_later: Iterable[str] = ()) -> Pla
         return explain_placed(cluster, pod) if pod.uid in ledger.node_of else explain_waiting(cluster, pod)
 
 
-def find_pod(pods: Iterable[Pod], text: str, namespace: str | None, usual_namespace: str) -> Pod:
-    """`text` is NAME, pod/NAME or NAMESPACE/NAME. With no namespace, a name that only one namespace has is enough."""
+def find_pod(
+    pods: Iterable[Pod], text: str, namespace: str | None, usual_namespace: str, placed: Container[str] = ()
+) -> Pod:
+    """`text` is NAME, KIND/NAME or NAMESPACE/NAME. With no namespace, a name that only one namespace has is enough.
+
+    A workload stands for the first of its pods that is not among the `placed` UIDs, or else for its first.
+    """
     by_key = {pod.key: pod for pod in pods}
     prefix, _, name = text.rpartition("/")
+    if text not in by_key and (kind := workload_kind(prefix)):
+        own = [pod for pod in by_key.values() if not pod.ended and (kind, name) in _workloads(pod)]
+        here = [pod for pod in own if pod.namespace == (namespace or usual_namespace)]
+        if found := here or own * (not namespace and len({pod.namespace for pod in own}) == 1):
+            return min(found, key=lambda pod: (pod.terminating, pod.uid in placed))
+        remedy = "check its name and namespace, and that it has made pods"
+        raise InputError(
+            f"the {kind} {shown(name)} has no pod in the namespace {shown(namespace or usual_namespace)}; {remedy}"
+        )
     if prefix not in ("", "po", "pod", "pods") or text in by_key:
         namespace = prefix
     if pod := by_key.get(f"{namespace or usual_namespace}/{name}"):
@@ -36,6 +63,18 @@ def find_pod(pods: Iterable[Pod], text: str, namespace: str | None, usual_namesp
     close = [pod.key for pod in namesakes] or [keys[each] for each in closest(name, keys)]
     remedy = f"did you mean {' or '.join(close[:3])}?" if close else "check its name and namespace"
     raise InputError(f"there is no pod {shown(name)} in the namespace {shown(namespace or usual_namespace)}; {remedy}")
+
+
+def workload_kind(word: str) -> str:
+    """The kind that kubectl takes the word for, as in `deploy` or `deployments.apps`; empty if it is no workload's."""
+    word = word.lower().partition(".")[0]
+    return _KINDS.get(word) or _KINDS.get(word.removesuffix("s"), "")
+
+
+def _workloads(pod: Pod) -> set[tuple[str, str]]:
+    kind, _, name = pod.owner.partition("/")
+    found = {(kind, name), ("Deployment", deployment_of(pod.owner, pod.labels)), ("PodGroup", pod.group)}
+    return {each for each in (*found, ("LeaderWorkerSet", pod.labels.get(SET_LABEL, ""))) if each[1]}
 
 
 def closest(word: str, names: Iterable[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """The smallest changes that would get a waiting pod a node. Each is tried in an overlay before it is offered."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 
 from msgspec import Struct, structs
@@ -14,20 +14,10 @@ from numafit.cycle.placement.state import Assignment, CycleState
 from numafit.engine.plugins.config import Config
 from numafit.engine.search.search import Choice
 from numafit.model.pod import Pod
-from numafit.model.refusal import Reason
 from numafit.model.request import Alignment, Request
 from numafit.model.resources import CPU, MEMORY, describe_amount
 
 _THREADS = 8  # the most that a core has: whole cores make some counts fit although smaller ones do not
-_RULES = {
-    Reason.UNSCHEDULABLE: "Uncordon the node",
-    Reason.TAINT: "Tolerate the node's taints",
-    Reason.NODE_AFFINITY: "Drop its node selector and node affinity",
-    Reason.HOST_PORT: "Use a free host port",
-    Reason.POD_AFFINITY: "Drop its pod affinity",
-    Reason.POD_ANTI_AFFINITY: "Drop the anti-affinity that keeps it away",
-    Reason.TOPOLOGY_SPREAD: "Drop its topology spread constraints",
-}
 
 
 class Change(StrEnum):
@@ -39,10 +29,12 @@ class Change(StrEnum):
     MOVE = "move"
 
 
-class Move(Struct, frozen=True):
+class Move(Struct, frozen=True, rename="camel"):
     pod: str
     node: str
-    to: str | None  # None if no node would take it afterwards
+    to: str  # where its replacement would go
+    from_cells: tuple[int, ...]
+    to_cells: tuple[int, ...]
 
 
 class Remedy(Struct, frozen=True, omit_defaults=True):
@@ -53,6 +45,8 @@ class Remedy(Struct, frozen=True, omit_defaults=True):
     resources: variants.ResourceEdits = {}
     policy: str = ""
     moves: tuple[Move, ...] = ()
+    cordon: tuple[str, ...] = ()  # the nodes to keep closed until the moved pods are elsewhere
+    priority: int | None = None  # with which the pod preempts those that move
 
 
 class Case(Struct, frozen=True):
@@ -72,6 +66,11 @@ class Case(Struct, frozen=True):
         with state.ledger.overlay():
             placed = place_gang(state)
         return Assignment(pod, self.choice_among(placed)) if isinstance(placed, list) else None
+
+    def edited(self, edit: Callable[[Pod], Pod]) -> "Case":
+        """With the edit made to every member."""
+        gang = structs.replace(self.gang, members=[edit(pod) for pod in self.gang.members])
+        return structs.replace(self, pod=edit(self.pod), gang=gang)
 
     def choice_among(self, placed: Sequence[Assignment]) -> Choice:
         return next((each for each in placed if each.pod.uid == self.pod.uid), placed[-1]).choice
@@ -110,14 +109,9 @@ def asking_loosely(case: Case) -> Iterator[Remedy]:
         if placed := attempt(alignment):
             found.append(remedy(Change.POLICY, text, placed.choice))
     if not found and request.alignment.bind and (placed := attempt(Alignment())):
-        found.append(remedy(Change.POLICY, "Remove its policy and its binding", placed.choice))
+        rest = ", and its choice of SMT or isolated CPUs" * bool(request.alignment.smt or request.alignment.isolated)
+        found.append(remedy(Change.POLICY, f"Remove its policy and its binding{rest}", placed.choice))
     yield from found
-
-
-def lifting_rules(case: Case, reasons: Sequence[Reason]) -> Iterator[Remedy]:
-    for reason in dict.fromkeys(reason for reason in reasons if reason in _RULES):
-        if placed := structs.replace(case, config=case.config.ignoring(reason)).attempt(case.pod.request):
-            yield remedy(Change.CONSTRAINT, _RULES[reason], placed.choice)
 
 
 def _most_of(case: Case, request: Request, resource: str) -> Assignment | None:

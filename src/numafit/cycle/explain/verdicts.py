@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.search.filters import Filters
+from numafit.engine.search.prospects import remoteness
 from numafit.model.refusal import Refusal
 
 
@@ -22,14 +23,15 @@ def refusals(filters: Filters) -> Iterator[tuple[NodeInfo, Refusal]]:
             yield entry, outcome
 
 
-def by_rule(answers: Iterable[tuple[NodeInfo, Refusal]]) -> list[Refused]:
-    """The largest group comes first."""
+def by_rule(answers: Iterable[tuple[NodeInfo, Refusal]], filters: Filters) -> list[Refused]:
+    """In the order of the scheduler's message."""
     groups: dict[tuple[str, ...], list[tuple[NodeInfo, Refusal]]] = {}
     for entry, refusal in sorted(answers, key=lambda answer: -closeness(answer[1])):
         key = refusal.reason, refusal.resource, refusal.template, refusal.detail
         groups.setdefault(key, []).append((entry, refusal))
     found = (Refused(group[0][1], tuple(entry for entry, _ in group)) for group in groups.values())
-    return sorted(found, key=lambda group: -len(group.entries))
+    remote = remoteness(filters).tolist()
+    return sorted(found, key=lambda group: (min(remote[each.column] for each in group.entries), -len(group.entries)))
 
 
 def closeness(refusal: Refusal) -> float:

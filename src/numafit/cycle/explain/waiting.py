@@ -7,7 +7,8 @@ from msgspec import Struct, structs
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decisions import MAY_FIT, FitError
 from numafit.cycle.explain.moves import moving_others, stuck_rollout
-from numafit.cycle.explain.remedies import Case, Change, Remedy, asking_less, asking_loosely, lifting_rules, remedy
+from numafit.cycle.explain.remedies import Case, Change, Remedy, asking_less, asking_loosely, remedy
+from numafit.cycle.explain.rules import lifting_rules
 from numafit.cycle.explain.stock import Stock, cell_stocks, node_stock
 from numafit.cycle.explain.verdicts import Refused, by_rule, closeness, refusals
 from numafit.cycle.gangs.admission import Gang, admit
@@ -56,7 +57,7 @@ def explain_waiting(cluster: Cluster, pod: Pod) -> Waiting:
         judged = next((each for each in gang.members if not attempt.place(each)), pod)
         filters = state.filters(judged)
         answers = [] if cluster.quota.refusal(judged) or filters.problem else list(refusals(filters))
-        groups = tuple(_group(cluster, refused) for refused in by_rule(answers))
+        groups = tuple(_group(cluster, refused) for refused in by_rule(answers, state.filters(judged)))
     case, outcome = structs.replace(case, pod=judged), outcome.adding(MAY_FIT) if state.budget.gave_up else outcome
     remedies = (
         *stuck_rollout(case, answers),

@@ -34,29 +34,33 @@ def admit(cluster: Cluster, pod: Pod) -> tuple[Gang, FitError | None]:
         text = f"its PodGroup {pod.group} does not exist; create it, or drop the reference"
         return Gang([pod]), FitError(Reason.GANG, text)
     if group.unsupported:
-        text = f"numafit does not support the {group.unsupported} of its PodGroup; remove it, or use Volcano"
+        text = f"numafit does not support the {group.unsupported} of its PodGroup; remove it"
         return Gang([pod]), FitError(Reason.UNSUPPORTED, text)
     if (minimum := cluster.min_member(group)).met:
         return Gang([pod]), None
     pending = cluster.queue.pods
     members = [each for each in cluster.members(group.key) if each.uid in pending and not each.problem]
     members.sort(key=lambda each: (-(each.priority or 0), pending[each.uid]))
-    lack = _missing_members(members, minimum) or _missing_resources(cluster, group, minimum)
+    lack = _missing_members(group, members, minimum) or _missing_resources(cluster, group, minimum)
     return Gang(members or [pod], minimum, group), FitError(
         Reason.GANG, f"its gang {group.name} {lack}"
     ) if lack else None
 
 
-def _missing_members(members: Sequence[Pod], minimum: MinMember) -> str:
+def _missing_members(group: PodGroup, members: Sequence[Pod], minimum: MinMember) -> str:
     if minimum.gather(members):
         return ""
     short = minimum.missing_by_task - Counter(pod.task for pod in members)
     count = f"{minimum.missing} more pod{'s' * (minimum.missing > 1)} and has {len(members)} ready"
-    return f"needs {f'more pods of task {min(short)}' if short else count}; create the rest, or lower minMember"
+    # Below the sum of the tasks' minimums, those do not hold.
+    most = min(group.min_member - minimum.missing + len(members), group.min_member - 1)
+    most = min(most, sum(count for _, count in group.min_task_member) - 1) if short else most
+    lack = f"more pods of task {min(short)}" if short else count
+    return f"needs {lack}; create the rest" + f", or lower minMember to {most}" * (most > 0)
 
 
 def _missing_resources(cluster: Cluster, group: PodGroup, minimum: MinMember) -> str:
-    for resource, amount in group.min_resources if group.api is GroupApi.COSCHEDULING and not minimum.started else ():
+    for resource, amount in group.min_resources if group.api is not GroupApi.VOLCANO and not minimum.started else ():
         if (free := int(cluster.ledger.arrays.free(resource).sum())) < amount:
             needed, left = describe_amount(resource, amount), describe_amount(resource, free)
             return f"has minResources of {needed} {resource}; {left} is free"

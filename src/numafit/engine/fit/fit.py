@@ -5,6 +5,7 @@ from functools import lru_cache
 from msgspec import structs
 
 from numafit.engine.fit.device_remedy import with_remedy
+from numafit.engine.fit.odd_count import odd_count
 from numafit.engine.fit.pin.fit import CellPreference, fit_pin
 from numafit.engine.fit.predict import cannot_bind, fit_predict
 from numafit.engine.fit.result import Fit, unbound_containers, with_claimed_cells
@@ -31,6 +32,8 @@ def fit(state: NodeState | None, request: Request, preference: CellPreference = 
     outcome = _fit_cells(state, request, preference)
     if isinstance(outcome, Fit):
         return outcome
+    if outcome.reason is Reason.SMT and (odd := odd_count(state.machine, request)):
+        return odd
     if state.undecided and outcome.reason in _ROOM:
         outcome = structs.replace(outcome, template=f"{outcome.template} {_UNDECIDED}")
     return with_remedy(outcome, state, request, _fit_cells) if outcome.reason is Reason.DEVICE_CELL_UNKNOWN else outcome
@@ -59,5 +62,9 @@ def ruled_out(traits: NodeTraits, request: Request) -> Refusal | None:
         text = "the kubelet has a setting that numafit cannot predict ({detail}); remove it, or use best-effort"
         return Refusal(Reason.UNKNOWN_KUBELET_SETTING, text, detail=traits.unknown_setting)
     if alignment.isolated and not traits.has_isolated:
+        if traits.mode is Mode.PREDICT:  # its kubelet would not give them out
+            return Refusal(
+                Reason.ISOLATED_CPUS, "has no isolated CPUs; use a node in pin mode that was booted with isolcpus"
+            )
         return Refusal(Reason.ISOLATED_CPUS, "has no isolated CPUs; boot it with isolcpus")
     return cannot_bind(request, traits.small_caches) if traits.mode is Mode.PREDICT else None

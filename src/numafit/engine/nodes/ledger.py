@@ -37,6 +37,7 @@ class Ledger:
         self.mix = WorkloadMix()
         self.devices = DeviceBooks(self._on_undo, self._devices_changed)
         self.mispredictions = 0
+        self.unreadable_reports: dict[str, tuple[str, str]] = {}  # the node and the cause, by the object's UID
         self._counters, self._turns = counters, count()
         self._objects: dict[tuple[type, str], ClusterObject] = {}
         self._constraints = ConstraintIndex(self._placed)

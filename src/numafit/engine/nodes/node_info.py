@@ -22,7 +22,9 @@ UNEXPLAINED = ""  # the key among the holdings of what a count-only report shows
 
 _AGENT_DOWN = Refusal(Reason.AGENT_DOWN, "its numafit agent has stopped reporting; check the agent's pod")
 _REBOOTED = Refusal(Reason.AGENT_DOWN, "its numafit agent has not reported since the node rebooted")
-_CPU_DRIVER = Refusal(Reason.CPU_DRIVER, "the driver dra.cpu pins CPUs there; claim them from it, or remove it")
+_CPU_DRIVER = Refusal(
+    Reason.CPU_DRIVER, "the driver dra.cpu pins CPUs there; claim them in place of a binding, or remove it"
+)
 _NO_AGENT = Refusal(Reason.NO_TOPOLOGY, "nothing there would enforce a binding; run the numafit agent on it")
 
 

@@ -9,6 +9,7 @@ from numafit.engine.fit.fit import ruled_out
 from numafit.engine.nodes.node_info import insufficient
 from numafit.engine.search.index.arrays import Bools, Ints
 from numafit.engine.search.index.cell_minimums import minimums_table
+from numafit.engine.search.prospects import remoteness
 from numafit.engine.search.search import Search
 from numafit.model.refusal import Reason, Refusal
 from numafit.model.resources import PODS, describe_amount
@@ -32,14 +33,20 @@ class NodeGroup(Struct, frozen=True):
 
 
 def diagnose(search: Search) -> list[NodeGroup]:
-    """After `search.best()` found nothing. The largest group comes first."""
+    """After `search.best()` found nothing. The nodes that could hold the pod come first, and then the largest group."""
     groups: dict[tuple[Reason, str, str, str], NodeGroup] = {}
-    for refusal, count, column in _refusals(search):
+    members: dict[tuple[Reason, str, str, str], list[Bools | Ints]] = {}
+    for refusal, count, column, nodes in _refusals(search):
         key = (refusal.reason, refusal.resource, refusal.template, refusal.detail)
+        members.setdefault(key, []).append(nodes)
         if (best := (other := groups.get(key))) is None or best.refusal.available < refusal.available:
             best = NodeGroup(refusal, 0, search.arrays.entries[column].name, _cells(search, refusal, column))
         groups[key] = structs.replace(best, count=count + (other.count if other else 0))
-    return sorted(groups.values(), key=lambda group: -group.count)
+    if len(groups) < 2:
+        return list(groups.values())
+    remote = remoteness(search.filters)
+    order = {key: (min(remote[nodes].min() for nodes in members[key]), -group.count) for key, group in groups.items()}
+    return [groups[key] for key in sorted(order, key=order.__getitem__)]
 
 
 def message(diagnosis: list[NodeGroup], node_count: int) -> str:
@@ -47,20 +54,20 @@ def message(diagnosis: list[NodeGroup], node_count: int) -> str:
     return f"0/{node_count} nodes are available: {shown or 'there are no nodes'}."
 
 
-def _refusals(search: Search) -> Iterator[tuple[Refusal, int, int]]:
-    """(refusal, how many nodes, the column of one of them)."""
+def _refusals(search: Search) -> Iterator[tuple[Refusal, int, int, Bools | Ints]]:
+    """(refusal, how many nodes, the column of the nearest miss, a node of each kind among them)."""
     arrays = search.arrays
     left = np.ones(len(arrays.entries), np.bool_)
     for refusal, nodes in search.filters.masks:
         if count := np.count_nonzero(refused := left & nodes):
-            yield refusal, int(count), int(refused.argmax())
+            yield refusal, int(count), int(refused.argmax()), refused
             left &= ~nodes
 
     # From here on equivalent nodes fare alike, so one stands for all.
     columns = search.representatives(left.nonzero()[0])
     counts = np.bincount(search.classes[left]).take(search.classes.take(columns))
     for refusal, group, nearest in _groups(search, columns):
-        yield refusal, int(counts[group].sum()), int(columns[nearest])
+        yield refusal, int(counts[group].sum()), int(columns[nearest]), columns[group]
 
 
 def _groups(search: Search, columns: Ints) -> Iterator[tuple[Refusal, Ints, int]]:

@@ -23,6 +23,15 @@ from numafit.model.resources import PODS, is_extended
 OUTSIDE = Refusal(Reason.NO_NODES, "were not among the nodes to choose from")
 _AWAITING_REPORT = Refusal(Reason.AWAITING_REPORT, "must first confirm the pods that are starting or ending there")
 _NOMINATED = Refusal(Reason.PREEMPTING, "the cores that it would get are kept for a pod that has waited longer")
+_UNREADABLE = "its topology report cannot be read ({detail}); correct it, or delete it so that its writer makes it anew"
+
+
+def _unreadable(ledger: Ledger) -> list[tuple[Refusal, Bools]]:
+    """Such a node would seem to have no report at all. The first of them speaks for all."""
+    found = sorted(ledger.unreadable_reports.values())
+    causes = {name: cause for name, cause in found if (entry := ledger.entries.get(name)) and entry.report is None}
+    refusal = Refusal(Reason.NO_TOPOLOGY, _UNREADABLE, detail=next(iter(causes.values()), ""))
+    return [(refusal, ledger.constraints.table.named(causes))] if causes else []
 
 
 class Filters:
@@ -44,6 +53,8 @@ class Filters:
         if self.problem:
             self.masks.insert(0, (self.problem, ledger.constraints.table.every()))
         request = pod.request
+        if ledger.unreadable_reports and request.alignment.bind:
+            self.masks += _unreadable(ledger)
         if any_order and (request.qos is Qos.GUARANTEED or any(is_extended(name) for name, _ in request.total)):
             self.masks.append((_AWAITING_REPORT, ledger.arrays.awaiting_report))
 

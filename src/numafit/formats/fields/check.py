@@ -15,7 +15,7 @@ class UnmetField(NamedTuple):
 
     def __str__(self) -> str:
         if self.rule.waits:
-            return f"numafit does not support {self.rule.waits}; {self.rule.effect}, or another scheduler"
+            return f"numafit does not support {self.rule.waits}; {self.rule.effect}"
         return f"{self.name} is not honoured: {self.rule.effect}"
 
 

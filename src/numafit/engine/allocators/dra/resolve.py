@@ -77,7 +77,7 @@ def _unservable(asked: list[AskedClaim], classes: list[DeviceClass]) -> Iterator
     fields = [(f"its claim {each.name}", each.spec.unsupported) for each in asked]
     for owner, field in (*fields, *((f"DeviceClass {each.name}", each.unsupported) for each in classes)):
         if field:
-            text = f"numafit does not know the field {field} of {owner}; correct or remove it, or use another scheduler"
+            text = f"numafit does not know the field {field} of {owner}; correct or remove it"
             yield _waits(text, Reason.UNSUPPORTED)
     for claim in asked:
         if sum(min(request.count or 1 for request in each) for each in claim.spec.requests) > MOST_DEVICES:
