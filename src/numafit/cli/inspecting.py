@@ -39,9 +39,8 @@ def filled(files: list[str], config: Path | None, notice: "Callable[[Document], 
     import logging
 
     from numafit.formats.core.workloads import pod_count
-    from numafit.formats.kinds import kind_of
     from numafit.formats.parsing.schema import at
-    from numafit.formats.unused_fields import FieldWarnings, gaps
+    from numafit.formats.unused_fields import gaps
     from numafit.host.files import read_documents
     from numafit.planner import Planner
 
@@ -51,10 +50,10 @@ def filled(files: list[str], config: Path | None, notice: "Callable[[Document], 
     for where, manifest in manifests:
         if (pods := pods + at(where, pod_count, manifest)) > MAX_PODS:
             raise InputError(f"{where}: the pods pass the limit of {MAX_PODS:,} for one plan; plan fewer")
-    fields = FieldWarnings()
     for where, manifest in manifests:
+        known = len(planner.warnings)
         at(where, planner.apply, manifest)
-        planner.warnings += (f"{where}: {text}" for text in fields.fresh(manifest, kind_of(manifest)))
+        planner.warnings[known:] = [f"{where}: {text}" for text in planner.warnings[known:]]
         if notice:
             notice(manifest)
     warn([*planner.warnings, *gaps(planner.cluster)])

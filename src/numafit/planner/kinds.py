@@ -3,12 +3,13 @@
 import difflib
 from collections.abc import Mapping
 
+from numafit.formats.core.runtime_class import RUNTIME_CLASS
 from numafit.formats.core.workloads import EXPANDERS
 from numafit.formats.kinds import NODE_TOPOLOGY, READERS, Kind, describe, kind_of
 from numafit.formats.parsing.schema import Document
 from numafit.model.errors import InputError, shown
 
-_KNOWN = (*READERS, *EXPANDERS)
+_KNOWN = (*READERS, *EXPANDERS, RUNTIME_CLASS)
 
 
 def checked_kind(manifest: Document) -> Kind:

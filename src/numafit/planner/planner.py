@@ -15,9 +15,11 @@ from numafit.engine.plugins.config import Config
 from numafit.formats.annotations.markers import is_agent_down
 from numafit.formats.config import default_config, read_config
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
+from numafit.formats.core.runtime_class import RUNTIME_CLASS
 from numafit.formats.core.workloads import EXPANDERS
 from numafit.formats.kinds import Kind, describe, read_object
 from numafit.formats.parsing.schema import Document, Metadata, at, convert
+from numafit.formats.unused_fields import FieldWarnings
 from numafit.model.node import Node
 from numafit.model.pod import Phase, Pod
 from numafit.model.refusal import Reason
@@ -27,6 +29,7 @@ from numafit.planner.implied import ImpliedClaims, ImpliedNodes
 from numafit.planner.kinds import checked_kind
 from numafit.planner.plan import Plan, PlannedPod
 from numafit.planner.replicas import Replicas, WorkloadKey
+from numafit.planner.runtime_classes import RuntimeClasses
 
 _NOT_EXPANDED = (("apps", "DaemonSet"), ("batch", "CronJob"))
 
@@ -46,20 +49,27 @@ class Planner:
         self._nodes = ImpliedNodes(self.cluster)
         self._claims = ImpliedClaims(self.cluster)
         self._replicas = Replicas()
+        self._runtimes = RuntimeClasses()
+        self._fields = FieldWarnings()
         self._generated = count(1)
 
     def apply(self, manifest: Document) -> None:
         """Add an object, or update it. A bad one raises InputError and changes nothing."""
         for given, kind in _items(manifest):
             item = self.named(given)
+            self._runtimes.forget(item)
             if kind in EXPANDERS:
                 self._apply_workload(item, kind)
+            elif kind == RUNTIME_CLASS:
+                for earlier in self._runtimes.add(item):
+                    self.apply(earlier)
             elif kind in _NOT_EXPANDED:
                 self.warnings.append(f"{describe(item)} is not planned; add its pods to count them")
-            elif (obj := read_object(item, kind)) is not None:
+            elif (obj := self._runtimes.read(item, item, kind)) is not None:
                 self.apply_object(obj)
                 if isinstance(obj, NodeReport) and obj.agent:
                     self.cluster.set_agent_down(obj.name, is_agent_down(item))
+            self.warnings += self._fields.fresh(item, kind)
 
     def named(self, manifest: Document) -> Document:
         """An object with only a `generateName` is a new one each time, as for `kubectl create`."""
@@ -84,7 +94,10 @@ class Planner:
     def delete(self, manifest: Document) -> None:
         """Remove an object. For a pod or a workload, the kind and the name are enough."""
         for item, kind in _items(manifest):
-            if kind in EXPANDERS:
+            self._runtimes.forget(item)
+            if kind == RUNTIME_CLASS:
+                self._runtimes.remove(_metadata(item).name)
+            elif kind in EXPANDERS:
                 self._drop(self._replicas.replace(_workload(item), ()))
             elif kind == ("", "Pod"):
                 meta = _metadata(item)
@@ -100,6 +113,7 @@ class Planner:
         cluster = self.cluster
         self._drop(pod for pod in self._replicas.surplus() if pod.uid in cluster.queue.pods)
         self._claims.create()
+        self._runtimes.settle()
         results = {uid: PlannedPod(cluster.pods[uid]) for uid in cluster.queue.pods}
         cluster.queue.retry(results)
         turns = count(1)
@@ -118,7 +132,9 @@ class Planner:
 
     def _apply_workload(self, manifest: Document, kind: Kind) -> None:
         def expand() -> list[ModelObject]:
-            return [obj for part in EXPANDERS[kind](manifest) if (obj := read_object(part)) is not None]
+            return [
+                obj for part in EXPANDERS[kind](manifest) if (obj := self._runtimes.read(part, manifest)) is not None
+            ]
 
         workload = _workload(manifest)
         objects = [self._apart(obj) for obj in at(describe(manifest), expand)]

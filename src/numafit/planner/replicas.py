@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from numafit.cycle.cache.cluster import ModelObject
+from numafit.cycle.explain.moves import SET_LABEL
 from numafit.model.batch import PodGroup
 from numafit.model.pod import Pod
 
@@ -15,6 +16,7 @@ class Replicas:
         self._expanded: dict[WorkloadKey, list[Pod | PodGroup]] = {}
         self._owners: dict[WorkloadKey, WorkloadKey] = {}  # of workloads that another controls
         self._real: dict[str, WorkloadKey] = {}  # pods that the files have themselves, by UID
+        self._sets: dict[str, WorkloadKey] = {}  # likewise their LeaderWorkerSets, which own them through StatefulSets
         self._changed = False
 
     def replace(self, workload: WorkloadKey, objects: Sequence[ModelObject], owner: str = "") -> list[Pod | PodGroup]:
@@ -30,8 +32,11 @@ class Replicas:
 
     def notice(self, pod: Pod, *, present: bool) -> None:
         self._real.pop(pod.uid, None)
+        self._sets.pop(pod.uid, None)
         if present and pod.owner and not (pod.ended or pod.terminating):
             self._real[pod.uid] = (pod.namespace, pod.owner)
+            if name := pod.labels.get(SET_LABEL):
+                self._sets[pod.uid] = (pod.namespace, f"LeaderWorkerSet/{name}")
             self._changed = True
 
     def surplus(self) -> Iterator[Pod]:
@@ -40,6 +45,7 @@ class Replicas:
             return
         self._changed = False
         real = Counter(self._controller(workload) for workload in self._real.values())
+        real.update(self._sets.values())
         for workload, objects in self._expanded.items():
             pods = [obj for obj in objects if isinstance(obj, Pod)]
             yield from pods if self._controller(workload) != workload else pods[: real[workload]]

@@ -106,27 +106,46 @@ class Reporter:
         if self._verdicts.get(uid) is verdict:
             self.forget(uid)
 
-    def _event(self, pod: Pod, type_: str, reason: str, action: str, note: str, related: Pod | None = None) -> None:
-        write = partial(self._write_event, pod, type_, reason, action, note, related, time.time_ns())
-        self._routine.put((reason, pod.uid), write)
+    def not_honoured(self, regarding: Object, controller: str, note: str) -> None:
+        self._event_about(regarding, controller, "Warning", "FieldNotHonoured", "Scheduling", note)
 
-    async def _write_event(
-        self, pod: Pod, type_: str, reason: str, action: str, note: str, related: Pod | None, nanoseconds: int
+    def _event(self, pod: Pod, type_: str, reason: str, action: str, note: str, related: Pod | None = None) -> None:
+        controller = (related or pod).scheduler
+        self._event_about(
+            _reference(pod), controller, type_, reason, action, note, _reference(related) if related else None
+        )
+
+    def _event_about(
+        self,
+        regarding: Object,
+        controller: str,
+        type_: str,
+        reason: str,
+        action: str,
+        note: str,
+        related: Object | None = None,
     ) -> None:
-        event = {
-            "metadata": {"name": f"{pod.name[:_LONGEST_PREFIX].rstrip('.-')}.{nanoseconds:x}"},
-            "eventTime": timestamp(nanoseconds / 1e9),
-            "reportingController": (related or pod).scheduler,
-            "reportingInstance": self._identity[-128:],
+        fields = {
+            "reportingController": controller,
             "type": type_,
             "reason": reason,
             "action": action,
+            "related": related,
+        }
+        self._routine.put(
+            (reason, regarding["uid"]), partial(self._write_event, regarding, note, fields, time.time_ns())
+        )
+
+    async def _write_event(self, regarding: Object, note: str, fields: Object, nanoseconds: int) -> None:
+        event = fields | {
+            "metadata": {"name": f"{regarding['name'][:_LONGEST_PREFIX].rstrip('.-')}.{nanoseconds:x}"},
+            "eventTime": timestamp(nanoseconds / 1e9),
+            "reportingInstance": self._identity[-128:],
             "note": note.encode()[:_LONGEST_NOTE].decode(errors="ignore"),
-            "regarding": _reference(pod),
-            "related": related and _reference(related),
+            "regarding": regarding,
         }
         try:
-            await self._client.post(EVENTS.path(namespace=pod.namespace), event)
+            await self._client.post(EVENTS.path(namespace=regarding.get("namespace", "default")), event)
         except ApiError as error:
             if error.status != 409:  # an earlier try arrived after all
                 raise

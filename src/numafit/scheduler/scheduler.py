@@ -26,6 +26,7 @@ from numafit.scheduler.binder import Binder, Binding, Outcome
 from numafit.scheduler.claims import ClaimWriter
 from numafit.scheduler.feed import Feed
 from numafit.scheduler.fence import Fence
+from numafit.scheduler.field_events import FieldEvents
 from numafit.scheduler.forked import forked
 from numafit.scheduler.groups import Groups
 from numafit.scheduler.marker import has_marker
@@ -67,6 +68,7 @@ class Scheduler:
         self.metrics.claim_writes = self.claims.results
         self._owners = DoubleOwners(self.cluster, self.reporter)
         self._groups = Groups(client, names, self.reporter.urgent)
+        self._field_events = FieldEvents(self.reporter, min(names))
 
     def leading(self) -> bool:
         """Whether this process may reserve and bind now."""
@@ -144,6 +146,7 @@ class Scheduler:
             self.feed.heartbeats.expire()
             if self.leading():
                 self._groups.flush(self.feed.watches[VOLCANO_QUEUES].served)
+                self._field_events.flush()
                 if tick % _TICKS_PER_SWEEP == 0:
                     self.claims.sweep()
                     self._owners.report()
@@ -248,6 +251,8 @@ class Scheduler:
         return self.cluster.pods[uid] if uid in self.cluster.queue.pods and self.holds_office() else None
 
     def _observe(self, old: ModelObject | None, new: ModelObject | None, document: Object) -> None:
+        if not isinstance(new or old, Pod):  # a pod is told with its Binding
+            self._field_events.observe(document, present=new is not None)
         match new or old:
             case Pod() as pod:
                 self._observe_pod(pod, document, present=new is not None)

@@ -8,6 +8,7 @@ from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decisions import Bind, Places
 from numafit.cycle.placement.gang import without_alternatives
 from numafit.cycle.placement.state import Assignment, assume, fit_at, places_of
+from numafit.cycle.placement.warnings import placement_warnings
 from numafit.engine.fit.admission_order import safe_in_any_order
 from numafit.engine.nodes.published import published
 from numafit.engine.search.filters import Filters
@@ -17,8 +18,8 @@ def reserve(cluster: Cluster, assignment: Assignment) -> Bind:
     pod, entry = cluster.pods[assignment.pod.uid], assignment.choice.entry
     cluster.assume(pod.uid)
     placement = published(entry, assignment.choice.fit.placement)
-    if pod.notes:
-        placement = structs.replace(placement, warnings=placement.warnings + pod.notes)
+    if warnings := tuple(placement_warnings(cluster, pod, entry.state, placement)):
+        placement = structs.replace(placement, warnings=placement.warnings + warnings)
     return Bind(pod, entry.name, placement, cluster.ledger.constraints.claims_to_provision(pod))
 
 
