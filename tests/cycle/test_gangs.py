@@ -63,10 +63,10 @@ CASES = {
         "has 2 left",
     ),
     "a closed queue": ([queue("shut", "Closed"), pod_group("job", 1, queue="shut"), THREE[0]], "", "shut is closed"),
-    "a constraint that we lack": (
+    "a hard limit, and no HyperNode": (
         [pod_group("job", 1, networkTopology={"mode": "hard"}), THREE[0]],
         "",
-        "does not support the networkTopology",
+        "must stay within one HyperNode",
     ),
 }
 

@@ -161,7 +161,10 @@ WORKLOADS = {
     "a Volcano Job that ended": (job(task("t", 1), status={"state": {"phase": "Completed"}}), []),
     "a Volcano Job's own claim": (job(task("t", 1), volumes=[{"volumeClaim": {}}]), ["job-t-0"]),
     "a Volcano Job's missing claim": (job(task("t", 1), volumes=[{"volumeClaimName": "data"}]), []),
-    "partitions": (job(task("t", 2, partitionPolicy={"totalPartitions": 2, "partitionSize": 1})), []),
+    "partitions": (
+        job(task("t", 2, partitionPolicy={"totalPartitions": 2, "partitionSize": 1})),
+        ["job-t-0", "job-t-1"],
+    ),
 }
 
 

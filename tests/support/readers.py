@@ -1,6 +1,6 @@
 """The type into which each kind's reader converts a manifest."""
 
-from numafit.formats.core import batch, node, pod, runtime_class, storage, workloads
+from numafit.formats.core import batch, network, node, pod, runtime_class, storage, workloads
 from numafit.formats.dra import GROUP, claims, slices
 from numafit.formats.reports import nodetopology, numatopology
 from numafit.formats.reports.nrt import read as nrt
@@ -16,6 +16,7 @@ SCHEMAS = {
     ("scheduling.x-k8s.io", "PodGroup"): batch._PodGroup,
     ("scheduling.sigs.k8s.io", "PodGroup"): batch._PodGroup,
     ("scheduling.volcano.sh", "Queue"): batch._Queue,
+    ("topology.volcano.sh", "HyperNode"): network._HyperNode,
     ("scheduling.k8s.io", "PriorityClass"): batch._PriorityClass,
     ("policy", "PodDisruptionBudget"): batch._Budget,
     ("node.k8s.io", "RuntimeClass"): runtime_class.RuntimeClass,

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decisions import Bind
+from numafit.cycle.network.colocation import hard_limits
 from numafit.cycle.placement.bind_order import reserve
 from numafit.cycle.placement.state import assume
 from numafit.engine.fit.result import Fit
@@ -32,7 +33,9 @@ class Offer(Search):
         ledger, offered = cluster.ledger, cluster.ledger.constraints.table.named(nodes)
         # Its view of the ordinary constraints is the better one: it has pods and volumes that are not bound yet.
         config = cluster.config.ignoring(*_ORDINARY)
-        super().__init__(Filters(ledger, config, pod, offered, any_order=True))
+        filters = Filters(ledger, config, pod, offered, any_order=True)
+        filters.masks += hard_limits(cluster, pod)
+        super().__init__(filters)
 
     def passing(self, most: int = MOST_PASSED) -> dict[str, Fit]:
         """The most promising nodes that take the pod. It is empty only if no offered node does."""

@@ -24,7 +24,6 @@ _LACKING = {
     "proportion": "queues do not share the cluster by weight; a Queue's capability still holds",
     "capacity": "a Queue's deserved and guaranteed amounts are not kept; its capability still holds",
     "task-topology": "tasks are not grouped by their affinity annotations; use pod affinity",
-    "network-topology-aware": "jobs are not placed by HyperNode",
     "resource-strategy-fit": "resources are not packed and spread each by its own strategy; use binpack",
     "deviceshare": "GPUs are not shared between pods",
     "nodegroup": "a Queue's node group affinity is not honoured; use node affinity",

@@ -6,9 +6,10 @@ from functools import lru_cache
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.formats.annotations.dialects import ack, koordinator, native, volcano
+from numafit.formats.annotations.gangs import COSCHEDULING_GROUP
 from numafit.formats.core.workloads import EXPANDERS
 from numafit.formats.fields.check import unknown_fields, unmet_fields
-from numafit.formats.fields.keys import COSCHEDULING_GROUP, HARMLESS_KEYS, POD_KEYS
+from numafit.formats.fields.keys import HARMLESS_KEYS, POD_KEYS
 from numafit.formats.fields.pods import TEMPLATE
 from numafit.formats.fields.rules import Handling, Part
 from numafit.formats.fields.table import FIELDS, UNREAD_KINDS

@@ -46,6 +46,7 @@ NUMATOPOLOGIES = Resource("nodeinfo.volcano.sh/v1alpha1", "Numatopology", "numat
 REPORT_KINDS = (NODE_TOPOLOGIES.kind, NRTS.kind, NUMATOPOLOGIES.kind)
 VOLCANO_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
 VOLCANO_QUEUES = Resource("scheduling.volcano.sh/v1beta1", "Queue", "queues")
+HYPERNODES = Resource("topology.volcano.sh/v1alpha1", "HyperNode", "hypernodes")
 VOLCANO_JOBS = Resource("batch.volcano.sh/v1alpha1", "Job", "jobs")
 COSCHEDULING_GROUPS = Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
 KOORDINATOR_GROUPS = Resource("scheduling.sigs.k8s.io/v1alpha1", "PodGroup", "podgroups")

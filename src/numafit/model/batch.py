@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from numafit.model.constraints import Selector
+from numafit.model.network import NetworkLimit, SubGroupPolicy
 from numafit.model.resources import Amounts
 
 
@@ -24,7 +25,10 @@ class PodGroup(Struct, frozen=True):
     queue: str = ""
     priority_class: str = ""
     created: float = 0.0
-    unsupported: str = ""  # a field that numafit cannot honour, which keeps the members Pending
+    network: NetworkLimit | None = None
+    subgroups: tuple[SubGroupPolicy, ...] = ()  # a pod is in the first that takes it
+    peers: tuple[str, ...] = ()  # the keys of the gangs that start together with it
+    implied: bool = False  # by its pods' annotations; there is no such object
 
     @property
     def key(self) -> str:

@@ -3,14 +3,19 @@
 from collections.abc import Container, Hashable
 from enum import Flag, StrEnum, auto
 from operator import attrgetter
+from typing import TypeAlias
 
 from msgspec import Struct
 
+from numafit.model.batch import PodGroup
 from numafit.model.constraints import Constraints
 from numafit.model.dra import PodClaim
+from numafit.model.network import NetworkLimit, SubGroup
 from numafit.model.placement import Placement
 from numafit.model.refusal import Refusal
 from numafit.model.request import Request
+
+GangRole: TypeAlias = tuple[str, SubGroup]  # with its task
 
 
 class Phase(StrEnum):
@@ -50,6 +55,9 @@ class Pod(Struct, frozen=True, kw_only=True):
     created: float = 0.0  # seconds since the epoch; 0 in a manifest that was never stored
     group: str = ""  # the PodGroup in the same namespace
     task: str = ""  # its role in the group, for minTaskMember
+    subgroup: SubGroup = ()  # filled in from its group's policies
+    implied_group: PodGroup | None = None  # what its annotations declare, which holds while no such object exists
+    network: tuple[NetworkLimit, ...] = ()  # each holds among the members of its group that have it
     queue: str = ""
     owner: str = ""  # the controller, as "Kind/name"
 
@@ -72,6 +80,11 @@ class Pod(Struct, frozen=True, kw_only=True):
         return f"{self.namespace}/{self.group}" if self.group else ""
 
     @property
+    def role(self) -> GangRole:
+        """What it counts as towards its gang's minimum."""
+        return self.task, self.subgroup
+
+    @property
     def ended(self) -> bool:
         return self.phase is Phase.SUCCEEDED or self.phase is Phase.FAILED
 
@@ -80,7 +93,7 @@ class Pod(Struct, frozen=True, kw_only=True):
 _IDENTITY = {"uid", "name", "owner", "created", "resource_version", "scheduler", "priority_class"}
 _STATUS = {"node", "nominated_node", "placement", "phase", "admitted", "started", "waiting_message"}
 _ONCE_PLACED = {"dialect", "notes", "preemptable"}
-_LEFT_OUT = {"labels", "claims"} | _IDENTITY | _STATUS | _ONCE_PLACED
+_LEFT_OUT = {"labels", "subgroup", "claims"} | _IDENTITY | _STATUS | _ONCE_PLACED
 _ASKED = attrgetter(*(name for name in Pod.__struct_fields__ if name not in _LEFT_OUT))
 
 

@@ -16,6 +16,7 @@ class Reason(StrEnum):
     GATED = "gated"
     GANG = "gang"
     QUEUE = "queue"
+    NETWORK = "network"
     NO_NODES = "no-nodes"
     PREEMPTING = "preempting"
     RESOURCE_CLAIM = "resource-claim"

@@ -8,7 +8,8 @@ from msgspec import Struct
 from numafit.cycle.explain.moves import deployment_of
 from numafit.cycle.explain.pods import closest, workload_kind
 from numafit.formats.annotations.dialects import volcano
-from numafit.formats.core.pod import DEFAULT_NAMESPACE, group_of
+from numafit.formats.annotations.gangs import NETWORK_KEYS, group_of
+from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.formats.core.workloads import EXPANDERS
 from numafit.formats.kinds import kind_of
 from numafit.formats.parsing.schema import Document, Metadata, convert, texts
@@ -67,6 +68,7 @@ class Workloads:
         controller = (kind == _POD and _controller(meta)) or own
         key = (own[0], "PodGroup", group) if group else controller
         gang = bool(group) or kind in (_VOLCANO_JOB, _LEADER_WORKER_SET)
+        gang |= not NETWORK_KEYS.isdisjoint((_metadata(template) if template else meta).annotations)
         workload = self._found.setdefault(key, Workload(*key, [], bool(meta.uid), gang))
         # A workload's own manifest stands for its pods, and a later one for an earlier.
         if kind in EXPANDERS:

@@ -14,6 +14,7 @@ from numafit.engine.nodes.published import as_it_stands, published
 from numafit.engine.plugins.config import Config
 from numafit.formats.annotations.markers import is_agent_down
 from numafit.formats.config import default_config, read_config
+from numafit.formats.core.network import tree_faults
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.formats.core.runtime_class import RUNTIME_CLASS
 from numafit.formats.core.workloads import EXPANDERS
@@ -114,6 +115,7 @@ class Planner:
         self._drop(pod for pod in self._replicas.surplus() if pod.uid in cluster.queue.pods)
         self._claims.create()
         self._runtimes.settle()
+        self.warnings += [each for each in tree_faults(cluster.ledger.constraints.network) if each not in self.warnings]
         results = {uid: PlannedPod(cluster.pods[uid]) for uid in cluster.queue.pods}
         cluster.queue.retry(results)
         turns = count(1)

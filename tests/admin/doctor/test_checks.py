@@ -7,6 +7,7 @@ from numafit.admin.doctor.text import draw_diagnosis
 from numafit.cli.inspecting import show
 from numafit.cycle.cache.cluster import Cluster
 from numafit.formats.config import default_config
+from numafit.formats.core.network import tree_faults
 from numafit.formats.kinds import read_object
 from tests.support import foreign_reports
 from tests.support.manifests import STATIC, machine, node, pod
@@ -37,6 +38,7 @@ def evidence(*manifests, down=(), **changes):
         admission_policies=frozenset(("numafit-placement", "numafit-own-node")),
         has_webhook=False,
         unread=(),
+        network_faults=tuple(tree_faults(cluster.ledger.constraints.network)),
     )
     return structs.replace(healthy, **changes)
 

@@ -25,6 +25,7 @@ from tests.admin.doctor.test_checks import NRT, evidence
 from tests.support.commands import prose
 from tests.support.helm import rendered
 from tests.support.manifests import GPU, machine, node, plan, pod
+from tests.support.networks import hypernode
 
 LINUX = {"kubernetes.io/os": "linux"}
 STATIC = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
@@ -168,6 +169,7 @@ STEPS = {
     r"check the agent's pod": change(down=False),
     r"run the numafit agent on it": lambda site: site.set_value("agent.enabled", True),
     r"or delete it|finish their rollout|delete the pod|correct the object": change(others=[], unread=()),
+    r"does not exist; create it": lambda site: site.others.append(hypernode("rack", 1, "node")),
     r"recreate them": recreate,
     r"`numafit explain (\S+)`": explain,
     r"turn NRI on": lambda site: site.agent.update(enforcement="nri"),
@@ -200,6 +202,7 @@ CASES = [
     ("bypassed", {"others": STRAY}),
     ("bypassed", {"others": STRAY, "values": {"webhook": {"enabled": True}}}),
     ("waiting", {"others": [pod("p", 100, schedulerName="numafit")]}),
+    ("network", {"others": [hypernode("spine", 2, "rack")]}),
     ("unread", {"unread": ("Node x: bad; correct the object",)}),
     ("report", NO_AGENT),
     ("report", {"trouble": {"agent": "CrashLoopBackOff"}}),

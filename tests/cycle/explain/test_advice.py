@@ -15,10 +15,11 @@ from numafit.formats.fields.rules import Part
 from tests.formats.test_fields import job, obj, queue, task
 from tests.support import dra, foreign_reports
 from tests.support.manifests import STATIC, container, machine, node, plan, pod, pod_group
+from tests.support.networks import SOFT, annotated, busy, gang, hard, hypernode, network, parted
 from tests.support.paths import ROOT
 
 ONE_CELL, QUEUE = "single-numa-node", "scheduling.volcano.sh/queue-name"
-KOORDINATOR_GANG = {"gang.scheduling.koordinator.sh/name": "g"}
+IN_A_GROUP = ["default/x", "default/y"]
 ISOLATED = {"numafit.io/isolated": "required"}
 ISOLCPUS = {"spec": {"isolated": "4-7"}}
 UNKNOWN_OPTION = {"cpuManagerPolicyOptions": {"new-option": "true"}, **STATIC}
@@ -163,9 +164,28 @@ REFUSALS = {
         [node(), pod_group("g", 2, minTaskMember={"a": 1, "b": 1}), member(), member("q"), member("r", "b")],
         [node(), pod_group("g", 1, minTaskMember={"a": 1, "b": 1}), member(), member("q")],
     ),
-    "networkTopology of its PodGroup; remove it": (
-        [node(), pod_group("g", 1, networkTopology={"mode": "hard"}), member()],
-        [node(), pod_group("g", 1), member()],
+    "in such a HyperNode; create one, or use soft mode": (
+        [node(), *gang(1, hard(1))],
+        [node(), hypernode("a", 1, "node"), *gang(1, hard(1))],
+        [node(), *gang(1, SOFT)],
+    ),
+    "has that tierName; give it to one, or name another": (
+        [*network(a=1), *gang(1, hard("row"))],
+        [*network(a=1), hypernode("row", 2, "a", tier_name="row"), *gang(1, hard("row"))],
+        [*network(a=1), *gang(1, hard("rack"))],
+    ),
+    "no node has that label; label the nodes": (
+        [node(), pod("p", annotations={"numafit.io/within": "row"})],
+        [node(labels={"row": "1"}), pod("p", annotations={"numafit.io/within": "row"})],
+    ),
+    "all of its running pods; delete those that are outside": (
+        [*network(a=2, b=1), *busy("a0", "b0", group="job"), *gang(1, hard(1))],
+        [*network(a=2, b=1), *busy("a0", group="job"), *gang(1, hard(1))],
+    ),
+    "whole subgroups of part; create their pods, or lower minSubGroups": (
+        [node(), *parted(2, 2, minimum=1, min_parts=2)[:3]],
+        [node(), *parted(2, 2, minimum=1, min_parts=2)],
+        [node(), *parted(2, 2, minimum=1, min_parts=1)[:3]],
     ),
     "; remove dependsOn, or set minAvailable to 2 in the Job and to 0 in each task that depends": (
         [node(), job(task("lead", 1, **AFTER), task("hand", 2))],
@@ -182,9 +202,10 @@ REFUSALS = {
         dealing("0-1"),
         dealing("0,16", "v1.38.0"),
     ),
-    "gang annotations; use a PodGroup": (
-        [node(), pod("p", annotations=KOORDINATOR_GANG)],
-        [node(), pod_group("g", 1), member()],
+    "default/y, which does not exist; create it, or drop it from the group": (
+        [node(), *annotated("x", 1, 1, IN_A_GROUP)],
+        [node(), *annotated("x", 1, 1, IN_A_GROUP), *annotated("y", 1, 1, IN_A_GROUP)],
+        [node(), *annotated("x", 1, 1, IN_A_GROUP[:1])],
     ),
     "spec.schedulingGroup; use a PodGroup": (
         [node(), pod("p", schedulingGroup={"podGroupName": "g"})],

@@ -15,6 +15,7 @@ from tests.cycle.explain.test_advice import sentences
 from tests.cycle.explain.test_explain import TAINTED, edited, replica, running, strict
 from tests.support.commands import prose
 from tests.support.manifests import container, machine, node, planner_with, pod, pod_group, schedule
+from tests.support.networks import hard, network
 from tests.support.paths import ROOT
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -131,6 +132,14 @@ CASES = {
     "Lower the minimum of its gang": (
         [machine(), pod_group("g", 3), *(strict(name, 5, group="g") for name in "pqr")],
         setting("PodGroup", lambda each, remedy: each["spec"].update(minMember=number_in(remedy))),
+    ),
+    "Raise the highestTierAllowed of its gang": (
+        [*network("ab", a=1, b=1), pod_group("g", 2, networkTopology=hard(1)), *(pod(n, 4, group="g") for n in "qp")],
+        setting("PodGroup", lambda each, remedy: each["spec"].update(networkTopology=hard(number_in(remedy)))),
+    ),
+    "Make its network limits soft": (
+        [node(), pod("p", annotations={"numafit.io/within": "row"})],
+        setting("Pod", lambda each, _: each["metadata"].update(annotations={"numafit.io/prefer-within": "row"})),
     ),
     "It is the surge pod of a rolling update": (
         [machine(cells=1), replica(running("old", "0-4", count=5), "old"), replica(strict(cpu=5), "new")],

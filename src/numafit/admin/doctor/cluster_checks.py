@@ -16,7 +16,7 @@ _POLICIES = {
 
 
 def check_cluster(evidence: Evidence) -> tuple[Finding, ...]:
-    checks = (_scheduler, _reports, _versions, _admission, _bypassed, _waiting, _unread)
+    checks = (_scheduler, _reports, _versions, _admission, _bypassed, _waiting, _network, _unread)
     return worst_first(finding for check in checks for finding in check(evidence))
 
 
@@ -100,6 +100,10 @@ def _waiting(evidence: Evidence) -> Iterator[Finding]:
     if waiting := sorted(pod.key for pod in ours if not (pod.node or pod.ended or pod.terminating)):
         text = f"{counted(len(waiting), 'pod')} waiting: {some_of(waiting)}"
         yield Finding(Severity.NOTE, "waiting", text, f"run `numafit explain {waiting[0]}`")
+
+
+def _network(evidence: Evidence) -> Iterator[Finding]:
+    return (Finding(Severity.WARNING, "network", fault) for fault in evidence.network_faults)
 
 
 def _unread(evidence: Evidence) -> Iterator[Finding]:

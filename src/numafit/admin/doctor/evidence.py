@@ -36,3 +36,4 @@ class Evidence(Struct, frozen=True, kw_only=True):
     admission_policies: frozenset[str] | None  # the names of their bindings
     has_webhook: bool | None
     unread: tuple[str, ...]  # objects that could not be read, and kinds that could not be listed
+    network_faults: tuple[str, ...] = ()  # in the tree of HyperNodes

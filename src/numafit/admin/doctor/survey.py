@@ -6,6 +6,7 @@ from pathlib import Path
 from numafit.admin.doctor.evidence import Evidence, Leadership, OwnPod
 from numafit.admin.live import LiveCluster, open_cluster
 from numafit.formats.config import default_config
+from numafit.formats.core.network import tree_faults
 from numafit.kube.client import Object
 from numafit.kube.inventory import has_run_out
 from numafit.kube.leases import SCHEDULER_LABEL, SCHEDULER_NAMES, election_name
@@ -31,9 +32,10 @@ async def survey(kubeconfig: Path | None, context: str | None, scheduler_names: 
         ]
         policies = await live.ask(_POLICY_BINDINGS, _CHART)
         webhooks = await live.ask(_WEBHOOKS, _CHART)
+    ledger = live.cluster(default_config()).ledger
     return Evidence(
         scheduler_names=tuple(dict.fromkeys(name for names in schedulers for name in names)),
-        entries=tuple(live.cluster(default_config()).ledger.entries.values()),
+        entries=tuple(ledger.entries.values()),
         pods=tuple(obj for _, obj in live.objects() if isinstance(obj, Pod)),
         own_pods=tuple(map(_own_pod, own_pods)),
         has_crd=None if NODE_TOPOLOGIES in live.forbidden else NODE_TOPOLOGIES not in live.unserved,
@@ -41,6 +43,7 @@ async def survey(kubeconfig: Path | None, context: str | None, scheduler_names: 
         admission_policies=None if policies is None else frozenset(each["metadata"]["name"] for each in policies),
         has_webhook=None if webhooks is None else bool(webhooks),
         unread=tuple(live.warnings),
+        network_faults=tuple(tree_faults(ledger.constraints.network)),
     )
 
 

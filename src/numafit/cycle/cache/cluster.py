@@ -82,6 +82,7 @@ class Cluster:
         if known := self.pods.pop(obj.uid, None):
             del self.given[obj.uid]
             self._count(known, None)
+            self._drop_implied_group(known.group_key)
         self._vacate(obj.uid, may_run_on=not obj.ended)
         self.disruptions.finish(obj.uid)
         if obj.node and (obj.ended or (known and known.ended)):
@@ -154,7 +155,7 @@ class Cluster:
 
     def min_member(self, group: PodGroup) -> MinMember:
         if group.key not in self._minimums:
-            self._minimums[group.key] = MinMember(group, Counter(pod.task for pod in self.counted_members(group.key)))
+            self._minimums[group.key] = MinMember(group, Counter(pod.role for pod in self.counted_members(group.key)))
         return self._minimums[group.key]
 
     def _set(self, obj: ModelObject, *, present: bool) -> None:
@@ -166,9 +167,10 @@ class Cluster:
             if present and obj.conflicts:
                 self.conflicted.add(obj.name)
         elif isinstance(obj, PodGroup):
+            had = obj.key in self.groups
             if changed := _store(self.groups, obj.key, obj if present else None):
                 self._outdate(obj.key)
-                self._reapply(self._members.get(obj.key, ()))
+                self._reapply(() if obj.implied and had else self._members.get(obj.key, ()))
         elif isinstance(obj, PriorityClass):
             if changed := _store(self._classes, obj.name, obj if present else None):
                 self._reapply(uid for uid, pod in self.given.items() if pod.priority is None or pod.group)
@@ -187,10 +189,14 @@ class Cluster:
             self._apply_pod(self.given[uid])
 
     def _apply_pod(self, given: Pod) -> None:
+        if given.implied_group:
+            self._imply_group(given, given.implied_group)
         uid, pod = given.uid, self._resolved(given)
         old = self.pods.get(uid)
         self.pods[uid], self.given[uid] = pod, given
         self._count(old, pod)
+        if old and old.group and old.group != pod.group:
+            self._drop_implied_group(old.group_key)
 
         host = self.ledger.node_of.get(uid)
         if pod.ended:
@@ -216,6 +222,16 @@ class Cluster:
             self.queue.add(uid)
         if old and uid in self.queue.pods:
             self.queue.reorder([uid])
+
+    def _imply_group(self, pod: Pod, group: PodGroup) -> None:
+        """Where the members disagree, the one that came or changed last counts."""
+        known, old = self.groups.get(group.key), self.given.get(pod.uid)
+        if known is None or (known.implied and not (old and old.implied_group == group)):
+            self._set(group, present=True)
+
+    def _drop_implied_group(self, key: str) -> None:
+        if key not in self._members and (group := self.groups.get(key)) and group.implied:
+            self._set(group, present=False)
 
     def _stays(self, old: Pod, pod: Pod) -> bool:
         """Whether a placed pod keeps what the ledger has for it."""
@@ -269,6 +285,9 @@ class Cluster:
     def _resolved(self, pod: Pod) -> Pod:
         """With what the API server and Volcano would fill in from other objects."""
         group = self.groups.get(pod.group_key) if pod.group else None
+        if group and group.subgroups:
+            subgroups = (policy.subgroup_of(pod.labels) for policy in group.subgroups)
+            pod = structs.replace(pod, subgroup=next(filter(None, subgroups), ()))
         queue = (group and group.queue) or pod.queue or (DEFAULT_QUEUE if group or pod.scheduler == "volcano" else "")
         name = pod.priority_class or (group.priority_class if group else "")
         found = None

@@ -7,12 +7,14 @@ from msgspec import Struct, structs
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decisions import MAY_FIT, FitError
 from numafit.cycle.explain.moves import moving_others, stuck_rollout
+from numafit.cycle.explain.network import widening
 from numafit.cycle.explain.remedies import Case, Change, Remedy, asking_less, asking_loosely, remedy
 from numafit.cycle.explain.rules import lifting_rules
 from numafit.cycle.explain.stock import Stock, cell_stocks, node_stock
 from numafit.cycle.explain.verdicts import Refused, by_rule, closeness, refusals
 from numafit.cycle.gangs.admission import Gang, admit
 from numafit.cycle.gangs.min_member import MinMember
+from numafit.cycle.network.choice import nearest_miss
 from numafit.cycle.placement.attempt import Attempt, Strategy
 from numafit.cycle.placement.gang import place_gang
 from numafit.cycle.placement.state import CycleState
@@ -53,17 +55,22 @@ def explain_waiting(cluster: Cluster, pod: Pod) -> Waiting:
         outcome = place_gang(state, diagnosed=True)
         if isinstance(outcome, list):
             return Waiting(pod, fits=case.choice_among(outcome))
-        attempt = Attempt(CycleState(cluster, gang), Strategy(()))
+        nearest = nearest_miss(CycleState(cluster, gang))
+    if isinstance(nearest, FitError):
+        return Waiting(pod, outcome, remedies=tuple(widening(case)))
+    with cluster.ledger.overlay():
+        attempt = Attempt(nearest, Strategy(()))
         judged = next((each for each in gang.members if not attempt.place(each)), pod)
-        filters = state.filters(judged)
+        filters = nearest.filters(judged)
         answers = [] if cluster.quota.refusal(judged) or filters.problem else list(refusals(filters))
-        groups = tuple(_group(cluster, refused) for refused in by_rule(answers, state.filters(judged)))
+        groups = tuple(_group(cluster, refused) for refused in by_rule(answers, nearest.filters(judged)))
     case, outcome = structs.replace(case, pod=judged), outcome.adding(MAY_FIT) if state.budget.gave_up else outcome
     remedies = (
         *stuck_rollout(case, answers),
         *asking_less(case),
         *asking_loosely(case),
         *lifting_rules(case, [group.refusal.reason for group in groups]),
+        *widening(case),
         *_smaller_gang(case, len(attempt.assignments)),
         *moving_others(case, answers),
     )
@@ -73,7 +80,9 @@ def explain_waiting(cluster: Cluster, pod: Pod) -> Waiting:
 def _smaller_gang(case: Case, placed: int) -> list[Remedy]:
     if not (case.gang.group and 0 < placed < len(case.gang.members)):
         return []
-    tasks = Counter(pod.task for pod in case.cluster.counted_members(case.pod.group_key))
+    if case.gang.group.peers or case.gang.group.key != case.pod.group_key:  # its minimum is not one PodGroup's
+        return []
+    tasks = Counter(pod.role for pod in case.cluster.counted_members(case.pod.group_key))
     group = structs.replace(case.gang.group, min_member=tasks.total() + placed)
     found = structs.replace(case, gang=Gang(case.gang.members, MinMember(group, tasks), group)).attempt(
         case.pod.request

@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decisions import FitError
-from numafit.cycle.gangs.min_member import MinMember
+from numafit.cycle.gangs.min_member import JointMinimum, MinMember
+from numafit.cycle.gangs.units import absent_peer, short_peers, short_subgroup
 from numafit.model.batch import GroupApi, PodGroup
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason
@@ -33,23 +34,43 @@ def admit(cluster: Cluster, pod: Pod) -> tuple[Gang, FitError | None]:
     if (group := cluster.groups.get(pod.group_key)) is None:
         text = f"its PodGroup {pod.group} does not exist; create it, or drop the reference"
         return Gang([pod]), FitError(Reason.GANG, text)
-    if group.unsupported:
-        text = f"numafit does not support the {group.unsupported} of its PodGroup; remove it"
-        return Gang([pod]), FitError(Reason.UNSUPPORTED, text)
-    if (minimum := cluster.min_member(group)).met:
-        return Gang([pod]), None
+    if not (minimum := cluster.min_member(group)).met:
+        return _admit_together(cluster, group) if group.peers else _admit(cluster, group, minimum)
+    if subgroup := short_subgroup(cluster, group, pod):
+        return _admit(
+            cluster, *subgroup, [each for each in cluster.members(group.key) if each.subgroup == pod.subgroup]
+        )
+    return Gang([pod]), None
+
+
+def _admit_together(cluster: Cluster, group: PodGroup) -> tuple[Gang, FitError | None]:
+    groups = short_peers(cluster, group)
+    gangs, errors = zip(*(_admit(cluster, each, cluster.min_member(each)) for each in groups), strict=True)
+    members = sorted((pod for gang in gangs for pod in gang.members), key=lambda pod: -(pod.priority or 0))
+    gang = Gang(members, JointMinimum({each.key: cluster.min_member(each) for each in groups}), groups[0])
+    if absent := absent_peer(cluster, group):
+        text = f"its gang starts with the gang {absent}, which does not exist; create it, or drop it from the group"
+        return gang, FitError(Reason.GANG, text)
+    return gang, next(filter(None, errors), None)
+
+
+def _admit(
+    cluster: Cluster, group: PodGroup, minimum: MinMember, pods: Sequence[Pod] = ()
+) -> tuple[Gang, FitError | None]:
     pending = cluster.queue.pods
-    members = [each for each in cluster.members(group.key) if each.uid in pending and not each.problem]
+    members = [each for each in pods or cluster.members(group.key) if each.uid in pending and not each.problem]
     members.sort(key=lambda each: (-(each.priority or 0), pending[each.uid]))
     lack = _missing_members(group, members, minimum) or _missing_resources(cluster, group, minimum)
-    return Gang(members or [pod], minimum, group), FitError(
-        Reason.GANG, f"its gang {group.name} {lack}"
-    ) if lack else None
+    return Gang(members, minimum, group), FitError(Reason.GANG, f"its gang {group.name} {lack}") if lack else None
 
 
 def _missing_members(group: PodGroup, members: Sequence[Pod], minimum: MinMember) -> str:
     if minimum.gather(members):
         return ""
+    if minimum.missing_subgroups:
+        return (
+            f"needs more whole subgroups of {min(minimum.missing_subgroups)}; create their pods, or lower minSubGroups"
+        )
     short = minimum.missing_by_task - Counter(pod.task for pod in members)
     count = f"{minimum.missing} more pod{'s' * (minimum.missing > 1)} and has {len(members)} ready"
     # Below the sum of the tasks' minimums, those do not hold.

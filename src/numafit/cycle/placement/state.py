@@ -1,6 +1,7 @@
 """What the steps of one decision share: the gang, the nodes that it may use, and the budget."""
 
-from collections.abc import Hashable, Iterable
+import copy
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 
 from msgspec import Struct
@@ -8,13 +9,15 @@ from msgspec import Struct
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decisions import Places
 from numafit.cycle.gangs.admission import Gang
+from numafit.cycle.network.colocation import Colocation, Colocations, colocations_of
 from numafit.engine.fit.pin.fit import CellPreference
 from numafit.engine.fit.result import Fit
 from numafit.engine.search.budget import Budget
 from numafit.engine.search.filters import Filters
-from numafit.engine.search.index.arrays import Bools
+from numafit.engine.search.index.arrays import Bools, Ints
 from numafit.engine.search.search import Choice, Search, ranking_steps
 from numafit.model.pod import Pod, pod_signature
+from numafit.model.refusal import Reason, Refusal
 
 _STEPS, _STEPS_PER_NODE, _RANKINGS_PER_MEMBER = 1500, 3, 20
 
@@ -24,10 +27,22 @@ class Assignment(Struct, frozen=True):
     choice: Choice
 
 
+class Confinement(Struct, frozen=True):
+    """The network domain that is being tried for a colocation."""
+
+    colocation: Colocation
+    name: str
+    uids: frozenset[str]  # the members that it holds for
+    nodes: Bools
+    fill_order: Ints | None
+    width: tuple[float, int]  # lower is better
+
+
 class CycleState:
     def __init__(self, cluster: Cluster, gang: Gang, within: Bools | None = None) -> None:
         self.cluster, self.ledger, self.config = cluster, cluster.ledger, cluster.config
         self.gang, self.within = gang, within
+        self.confinements: tuple[Confinement, ...] = ()
         arrays = cluster.ledger.arrays
         self.pass_steps = ranking_steps(arrays) * len(gang.members)  # what it costs to place each member once
         self.budget = Budget(_STEPS + _STEPS_PER_NODE * len(arrays.entries) + _RANKINGS_PER_MEMBER * self.pass_steps)
@@ -45,10 +60,31 @@ class CycleState:
         members = self.gang.members
         return len(members) == 1 or not (any(self.kinds.values()) or members[0].constraints.pod_terms[1:])
 
+    @cached_property
+    def colocations(self) -> Colocations:
+        return colocations_of(self.cluster, self.gang.members)
+
+    @property
+    def unconfined(self) -> Sequence[Colocation]:
+        """Those that need a domain before any member is placed."""
+        return self.colocations.outer[len(self.confinements) :] if self.gang.members[0].group else ()
+
+    def confined(self, confinement: Confinement) -> "CycleState":
+        """With a domain for the first that is unconfined. The budget is shared."""
+        state = copy.copy(self)
+        state.confinements = (*self.confinements, confinement)
+        return state
+
     def filters(self, pod: Pod, within: Bools | None = None, *, any_order: bool = False) -> Filters:
         if self.within is not None:
             within = self.within if within is None else within & self.within
-        return Filters(self.ledger, self.config, pod, within, any_order=any_order)
+        filters = Filters(self.ledger, self.config, pod, within, any_order=any_order)
+        for each in self.confinements:
+            if each.name and pod.uid in each.uids:
+                filters.masks.insert(
+                    0, (Refusal(Reason.NETWORK, "were outside {detail}", detail=each.name), ~each.nodes)
+                )
+        return filters
 
     def search(self, pod: Pod) -> Search:
         return Search(self.filters(pod), self.budget)

@@ -14,9 +14,20 @@ def placement_warnings(cluster: Cluster, pod: Pod, state: NodeState | None, plac
     yield from pod.notes
     if pod.queue and pod.queue != DEFAULT_QUEUE and pod.queue not in cluster.quota.queues:
         yield f"its Queue {pod.queue} is missing, and in a cluster no Volcano Job of it would start; create the Queue"
+    if pod.group:
+        yield from _no_domains(cluster, pod)
     if pod.request.alignment.bind and state:
         yield from _lost_cores(pod.request, placement)
         yield from _below_limit(pod.request, state, placement)
+
+
+def _no_domains(cluster: Cluster, pod: Pod) -> Iterator[str]:
+    group, network = cluster.groups.get(pod.group_key), cluster.ledger.constraints.network
+    shared = (group.network, *(policy.network for policy in group.subgroups)) if group else ()
+    for limit in dict.fromkeys((*shared, *pod.network)):
+        if limit and not limit.hard and not network.domains(limit).layers:
+            lack = f"has the label {limit.label}" if limit.label else "is in a HyperNode"
+            yield f"its gang is not kept close on the network, since no node {lack}"
 
 
 def _lost_cores(request: Request, placement: Placement) -> Iterator[str]:

@@ -17,6 +17,7 @@ class EvictingAttempt(Attempt):
     def __init__(self, state: CycleState, strategy: Strategy, policy: EvictionPolicy) -> None:
         super().__init__(state, strategy)
         self.policy, self.victims = policy, list[Pod]()
+        self.evicts = policy
         self._paid = -math.inf
         self._searches: dict[int, VictimSearch] = {}  # by kind of member
         self._queue_pods: dict[tuple[str, str], Iterator[Pod]] = {}  # by queue and resource
@@ -50,7 +51,9 @@ class EvictingAttempt(Attempt):
 
     def _search(self, pod: Pod, within: Bools | None) -> VictimSearch:
         kind = self.state.kinds[pod.uid]
-        search = self._searches.get(kind) or VictimSearch(self.state, self.policy, self._paid)
+        search = (self._searches.get(kind) if within is None else None) or VictimSearch(
+            self.state, self.policy, self._paid
+        )
         if within is None and not pod.constraints.pod_terms:  # or else each member changes which nodes are of use
             self._searches[kind] = search
         return search

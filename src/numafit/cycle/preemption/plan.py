@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
+from operator import itemgetter
 
 from msgspec import Struct, structs
 
 from numafit.cycle.decisions import Places, Proposal
+from numafit.cycle.network import choice
 from numafit.cycle.placement.arrange import FEW_MEMBERS, may_fit
 from numafit.cycle.placement.attempt import Attempt, Strategy, following
 from numafit.cycle.placement.gang import other_strategies, place_gang
@@ -15,6 +17,8 @@ from numafit.cycle.preemption.policy import EvictionPolicy, units_of
 from numafit.engine.nodes.node_info import NodeInfo
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
+
+_NARROWER = 3  # domains
 
 
 class PreemptionPlan(Struct, frozen=True):
@@ -28,8 +32,35 @@ def plan_preemption(
     """An `earlier` plan is kept as far as it still holds."""
     with state.ledger.overlay():
         state.ledger.devices.expect_release()
+        if state.unconfined:
+            return _in_a_domain(state, policy, earlier or Proposal())
         planner = _Preemption(state, policy)
         return (planner.again(earlier) if earlier and earlier.places else None) or planner.anew()
+
+
+def _in_a_domain(state: CycleState, policy: Callable[[], EvictionPolicy], earlier: Proposal) -> PreemptionPlan | None:
+    """The cheapest victims count first. A narrower domain than the limits ask for is taken if it costs no more."""
+    inside = choice.holding(state, earlier.places, widest=True) if earlier.places else None
+    if inside and (plan := _Preemption(inside, policy).again(earlier)):
+        return plan
+    rules, budget, tried = policy(), state.budget, set[tuple[str, ...]]()
+    reserve, found = budget.left / 2, list[tuple[object, PreemptionPlan]]()
+
+    def compare(domains: Iterable[CycleState], most: int) -> None:
+        for inside in domains:
+            if (names := tuple(each.name for each in inside.confinements)) in tried:
+                continue
+            tried.add(names)
+            if plan := _Preemption(inside, policy).anew():
+                cost = rules.cost(plan.victims)
+                found.append(((cost[:2], [each.width[1] for each in inside.confinements], cost), plan))
+            if found and (len(found) >= most or budget.left < reserve):
+                return
+
+    compare(choice.for_eviction(state, rules, widest=True), state.config.rules.eviction_domains)
+    if found and budget.left >= reserve:
+        compare(islice(choice.for_eviction(state, rules, widest=False), _NARROWER), len(found) + _NARROWER)
+    return min(found, key=itemgetter(0))[1] if found else None
 
 
 class _Preemption:
@@ -123,9 +154,9 @@ class _Preemption:
             for pod in unit:
                 self._ledger.place(structs.replace(pod, node=""), *was[pod.uid])  # as planned, so it holds what it held
             for each, place in zip(near, places_of(near).values(), strict=True):
-                if cluster.quota.refusal(each.pod) or not (choice := fit_at(self._state.filters(each.pod), *place)):
+                if cluster.quota.refusal(each.pod) or not (fit := fit_at(self._state.filters(each.pod), *place)):
                     return None
-                moved.append(assume(cluster, each.pod, choice))
+                moved.append(assume(cluster, each.pod, fit))
             overlay.keep()
         return moved
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.gangs.min_member import MinMember
-from numafit.model.pod import Pod
+from numafit.model.pod import GangRole, Pod
 
 Cost: TypeAlias = tuple[float, float, float, float]
 """The highest priority evicted, how many, the sum of their priorities, and how long the oldest has run."""
@@ -54,7 +54,7 @@ class LowerPriority(EvictionPolicy):
         present = (priority for priority, count in cluster.ledger.priorities.items() if count)
         self.highest = max((each for each in present if each < (preemptor.priority or 0)), default=-math.inf)
         self._allowed: dict[str, int] = {}  # what is left of each budget
-        self._tasks: dict[str, Counter[str]] = {}  # and of each gang
+        self._tasks: dict[str, Counter[GangRole]] = {}  # and of each gang
         self._whole_prices: dict[str, tuple[Cost, Counter[str]] | None] = {}
 
     def may_go(self, pod: Pod) -> bool:
@@ -88,17 +88,17 @@ class LowerPriority(EvictionPolicy):
             self._allowed[key] -= count
         return going
 
-    def _by_gang(self, pods: Iterable[Pod]) -> dict[str, Counter[str]]:
-        cluster, tasks = self.cluster, dict[str, Counter[str]]()
+    def _by_gang(self, pods: Iterable[Pod]) -> dict[str, Counter[GangRole]]:
+        cluster, tasks = self.cluster, dict[str, Counter[GangRole]]()
         for pod in pods if cluster.config.rules.gangs else ():
             if pod.group_key in cluster.groups and not cluster.disruptions.is_leaving(pod):
-                tasks.setdefault(pod.group_key, Counter())[pod.task] += 1
+                tasks.setdefault(pod.group_key, Counter())[pod.role] += 1
         return tasks
 
     def broken_gangs(self, pods: Iterable[Pod]) -> list[str]:
         groups, going = self.cluster.groups, self._by_gang(pods)
         for key in going.keys() - self._tasks.keys():
-            self._tasks[key] = Counter(pod.task for pod in self.cluster.counted_members(key))
+            self._tasks[key] = Counter(pod.role for pod in self.cluster.counted_members(key))
         return [key for key, tasks in going.items() if not MinMember(groups[key], self._tasks[key] - tasks).met]
 
     def _running(self, key: str) -> list[Pod]:

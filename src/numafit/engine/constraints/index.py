@@ -7,6 +7,7 @@ from numafit.engine.constraints.affinity import PodAffinities
 from numafit.engine.constraints.catalog import StorageObject
 from numafit.engine.constraints.exclusive import Exclusives
 from numafit.engine.constraints.images import Images
+from numafit.engine.constraints.network import Network
 from numafit.engine.constraints.node_counts import NodeCounts
 from numafit.engine.constraints.nodes import NodeVerdicts
 from numafit.engine.constraints.selector_index import PlacedPods, PodCounts
@@ -14,11 +15,12 @@ from numafit.engine.constraints.spread import spread_refusals, spread_scores
 from numafit.engine.constraints.table import Cache, FilterMask, Mask, NodeTable, Scores
 from numafit.engine.constraints.volumes import Volumes
 from numafit.model.constraints import Namespace, NodeRules
+from numafit.model.network import HyperNode
 from numafit.model.node import Node
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
 
-ClusterObject: TypeAlias = Namespace | StorageObject
+ClusterObject: TypeAlias = Namespace | HyperNode | StorageObject
 
 _CLOSED = Refusal(Reason.INVALID, "ran a pod that numafit cannot read, so what is free there is unknown")
 
@@ -33,6 +35,7 @@ class ConstraintIndex:
         self._exclusives = Exclusives()
         self._volumes = Volumes()
         self._images = Images()
+        self.network = Network()
         self._closed: NodeCounts[Refusal] = NodeCounts()
         self.set_nodes(())
 
@@ -42,6 +45,7 @@ class ConstraintIndex:
         self._verdicts: Cache[NodeRules, NodeVerdicts] = Cache(lambda rules: NodeVerdicts(table, rules))
         for part in (self._pod_counts, self._affinities, self._exclusives, self._volumes, self._images, self._closed):
             part.set_table(table)
+        self.network.set_table(table)
 
     def count(self, pod: Pod, node: str, change: int) -> None:
         """A pod that is taken away must be as it was when it was added."""
@@ -57,6 +61,8 @@ class ConstraintIndex:
     def set_object(self, obj: ClusterObject, present: bool) -> None:
         if isinstance(obj, Namespace):
             self._pod_counts.set_namespace(obj if present else Namespace(obj.name))
+        elif isinstance(obj, HyperNode):
+            self.network.set_object(obj, present)
         else:
             self._volumes.set_object(obj, present)
 

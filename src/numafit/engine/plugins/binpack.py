@@ -8,16 +8,20 @@ from numafit.engine.search.index.sites import Sites
 from numafit.model.resources import CPU, MEMORY
 
 
+def resource_weights(arguments: Arguments, prefix: str) -> dict[str, float]:
+    keys = {CPU: f"{prefix}.cpu", MEMORY: f"{prefix}.memory"}
+    keys |= {name: f"{prefix}.resources.{name}" for name in arguments.words(f"{prefix}.resources")}
+    # Volcano reads a negative weight as 1.
+    return {
+        name: 1 if arguments.text(key).startswith("-") else arguments.number(key, default=1)
+        for name, key in keys.items()
+    }
+
+
 class Binpack(Plugin):
     def __init__(self, arguments: Arguments) -> None:
         self._weight = arguments.number("binpack.weight", default=1)
-        keys = {CPU: "binpack.cpu", MEMORY: "binpack.memory"}
-        keys |= {name: f"binpack.resources.{name}" for name in arguments.words("binpack.resources")}
-        # Volcano reads a negative weight as 1.
-        self._weights = {
-            name: 1 if arguments.text(key).startswith("-") else arguments.number(key, default=1)
-            for name, key in keys.items()
-        }
+        self._weights = resource_weights(arguments, "binpack")
 
     def cost(self, sites: Sites) -> Floats | None:
         asked = [(name, amount) for name, amount in sites.context.request.total if self._weights.get(name)]

@@ -5,6 +5,7 @@ from numafit.engine.plugins.bestfit import BestFit
 from numafit.engine.plugins.binpack import Binpack
 from numafit.engine.plugins.fragmentation.plugin import Fragmentation
 from numafit.engine.plugins.gang import GangPlugin
+from numafit.engine.plugins.network_topology import NetworkTopologyAware
 from numafit.engine.plugins.nodeorder import NodeOrder
 from numafit.engine.plugins.numa_aware import NumaAware
 from numafit.engine.plugins.pci import Pci
@@ -17,6 +18,7 @@ PLUGINS: dict[str, type[Plugin]] = {
     "predicates": Predicates,
     "nodeorder": NodeOrder,
     "binpack": Binpack,
+    "network-topology-aware": NetworkTopologyAware,
     "numa-aware": NumaAware,
     "pci": Pci,
     "fragmentation": Fragmentation,

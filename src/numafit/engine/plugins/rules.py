@@ -33,6 +33,9 @@ class Rules(Struct, frozen=True):
     spare_devices: bool = False  # pods without devices keep away from the cells that have some free
     device_patterns: tuple[str, ...] = ("*",)
     virtual_patterns: tuple[str, ...] = VIRTUAL_DEVICES
+    domain_weights: tuple[tuple[str, float], ...] | None = None  # how full a network domain is; None weighs all alike
+    tier_fading: float | None = None  # what a tier counts against the one below; None does not pack by HyperNode
+    eviction_domains: int = 8  # network domains whose victims are compared
 
 
 @lru_cache(maxsize=64)

@@ -14,6 +14,11 @@ class Budget:
         self.gave_up = False  # some search ended early, for lack of steps or because it was too large to begin
         self._floor = 0.0
 
+    @property
+    def spare(self) -> float:
+        """What may be spent under the present limit."""
+        return self.left - self._floor
+
     @contextmanager
     def limited(self, steps: float) -> Iterator[None]:
         """The searches inside may spend no more than this of what is left."""

@@ -103,7 +103,8 @@ def _groups(search: Search, columns: Ints) -> Iterator[tuple[Refusal, Ints, int]
             return
         rooms = np.where(cells, arrays.grid(key)[1:].take(columns, axis=1), -np.inf)
         cells &= rooms >= need
-        short, most = take(left if key == plan.keys[-1] else np.asarray(~cells.any(axis=0))), rooms.max(axis=0)
+        short = take(left if key == plan.keys[-1] else np.asarray(~cells.any(axis=0)))
+        most = rooms.max(axis=0, initial=-np.inf)  # no node may have cells, after a search that ran out of steps
         for number in dict.fromkeys(all_traits[short].tolist()):
             group = short[all_traits[short] == number]
             nearest = group[most[group].argmax()]

@@ -10,6 +10,7 @@ from numafit.engine.fit.fit import NO_PREFERENCE
 from numafit.engine.fit.pin.fit import CellPreference
 from numafit.engine.fit.result import Fit
 from numafit.engine.nodes.node_info import NodeInfo
+from numafit.engine.plugins.network_topology import hypernode_emptiness
 from numafit.engine.plugins.rules import counted_devices
 from numafit.engine.search.budget import Budget
 from numafit.engine.search.filters import Filters
@@ -88,15 +89,25 @@ class Search:
         scores = self.filters.ledger.constraints.preferences(self.pod, self.filters.feasible) if weighed else {}
         preferences = {name: values for name, values in scores.items() if name in weighed}
         groups = self._claims.broken_groups if self._claims else None
-        return ScoreContext(
-            self.arrays, self.filters.site_request, self.filters.ledger.mix, self._devices, preferences, groups
-        )
+        ledger, request, emptiness = self.filters.ledger, self.filters.site_request, None
+        if self.config.rules.tier_fading is not None and ledger.constraints.network.hypernodes:
+            emptiness = hypernode_emptiness(ledger.constraints.network.tree, self.arrays, request, self.config.rules)
+        return ScoreContext(self.arrays, request, ledger.mix, self._devices, preferences, groups, emptiness)
 
     def _sites(self) -> Sites | None:
         roomy = may_have_sites(self.arrays, self.filters.site_request)
         if not roomy.any() or not len(columns := (roomy & self.filters.feasible).nonzero()[0]):
             return None
-        return self.sites_on(columns if self.context.preferences else self.representatives(columns))
+        return self.sites_on(columns if self.context.preferences else self.representatives(self._fullest(columns)))
+
+    def _fullest(self, columns: Ints) -> Ints:
+        """Of nodes that are alike, only those in the fullest HyperNodes can win."""
+        if (emptiness := self.context.hypernode_emptiness) is None:
+            return columns
+        classes, costs = self.classes.take(columns), emptiness.take(columns)
+        least = np.full(len(self.classes) if self._claims else self.arrays.class_count, np.inf)
+        np.minimum.at(least, classes, costs)
+        return columns.compress(least.take(classes) == costs)
 
     def sites_on(self, columns: Ints) -> Sites:
         sites = sites_on(self.context, columns)

@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
+from numafit.formats.annotations.gangs import gang_group
+from numafit.formats.core.network import NetworkTopologySpec, SubGroupSpec, network_limit, subgroup_policies
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.formats.core.selectors import read_selector
 from numafit.formats.parsing.schema import Document, Metadata, convert, resource_list
@@ -21,8 +23,8 @@ class _GroupSpec(Struct, rename="camel"):
     min_resources: dict[str, Quantity] = {}
     queue: str = ""
     priority_class_name: str = ""
-    network_topology: dict[str, Any] = {}
-    sub_group_policy: list[Any] = []
+    network_topology: NetworkTopologySpec | None = None
+    sub_group_policy: list[SubGroupSpec] = []
 
 
 class _PodGroup(Struct, rename="camel"):
@@ -34,7 +36,6 @@ class _PodGroup(Struct, rename="camel"):
 def read_pod_group(document: Document) -> PodGroup:
     found = convert(document, _PodGroup)
     meta, spec = found.metadata, found.spec
-    hard_network = bool(spec.network_topology) and spec.network_topology.get("mode") != "soft"
     return PodGroup(
         namespace=meta.namespace or DEFAULT_NAMESPACE,
         name=meta.name,
@@ -45,7 +46,9 @@ def read_pod_group(document: Document) -> PodGroup:
         queue=spec.queue,
         priority_class=spec.priority_class_name,
         created=meta.created,
-        unsupported="networkTopology" if hard_network else "subGroupPolicy" if spec.sub_group_policy else "",
+        network=network_limit(spec.network_topology, "spec.networkTopology"),
+        subgroups=subgroup_policies(spec.sub_group_policy),
+        peers=gang_group(meta.annotations, meta.namespace or DEFAULT_NAMESPACE),
     )
 
 

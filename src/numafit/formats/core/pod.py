@@ -1,7 +1,6 @@
 """The Pod object."""
 
 import sys
-from collections.abc import Mapping
 from datetime import datetime
 from functools import lru_cache
 
@@ -9,12 +8,13 @@ from msgspec import Struct, field, structs
 
 from numafit.formats.annotations import placement as placement_format
 from numafit.formats.annotations.dialects import koordinator, read_alignment, read_foreign_placement, volcano
+from numafit.formats.annotations.gangs import group_of, read_gang
 from numafit.formats.annotations.markers import NOT_CREATED
 from numafit.formats.core.constraints import read_constraints
 from numafit.formats.core.request import ResourceSpec, ResourceStatus, read_request, shared
 from numafit.formats.dra.pod_claims import read_pod_claims
 from numafit.formats.fields.check import UnmetField, unmet_fields
-from numafit.formats.fields.keys import COSCHEDULING_GROUP, MIRROR, RESOURCES
+from numafit.formats.fields.keys import MIRROR, RESOURCES
 from numafit.formats.fields.pods import POD
 from numafit.formats.parsing.schema import Document, Metadata, convert, epoch_seconds, texts
 from numafit.model.errors import InputError
@@ -79,6 +79,11 @@ def read_pod(document: Document) -> Pod:
         request = structs.replace(request, alignment=alignment)
     except InputError as error:
         problem = Refusal(Reason.INVALID, "{detail}", detail=str(error))
+    try:
+        group, implied_group, network = read_gang(meta, namespace, annotations, labels)
+    except InputError as error:
+        group, implied_group, network = group_of(annotations, labels), None, ()
+        problem = Refusal(Reason.INVALID, "{detail}", detail=str(error))
     request = shared(request)
     unmet += _unmet_resources(request)
     placement, unreadable = (
@@ -102,7 +107,9 @@ def read_pod(document: Document) -> Pod:
         may_preempt="Never" not in (spec.preemption_policy, labels.get(koordinator.PREEMPTION_POLICY)),
         preemptable=volcano.is_preemptable(annotations, labels) and koordinator.is_preemptible(labels),
         created=meta.created,
-        group=group_of(annotations, labels),
+        group=group,
+        implied_group=implied_group,
+        network=network,
         task=annotations.get(volcano.TASK) or labels.get(volcano.TASK, ""),
         queue=annotations.get(volcano.QUEUE, ""),
         owner=sys.intern(owner or ("Node/" if MIRROR in annotations else "")),
@@ -117,10 +124,6 @@ def read_pod(document: Document) -> Pod:
         terminating=meta.deletion_timestamp is not None,
         waiting_message=scheduled.message if scheduled else "",
     )
-
-
-def group_of(annotations: Mapping[str, str], labels: Mapping[str, str]) -> str:
-    return annotations.get(volcano.GROUP) or labels.get(COSCHEDULING_GROUP) or labels.get(koordinator.GROUP_LABEL, "")
 
 
 def _unschedulable(spec: _PodSpec, annotations: dict[str, str], unmet: list[UnmetField]) -> Refusal | None:

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field
 
 from numafit.formats.annotations.dialects import volcano
 from numafit.formats.annotations.markers import NOT_CREATED
+from numafit.formats.core.network import GroupSize
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.formats.kinds import Kind, describe, kind_of
 from numafit.formats.parsing.schema import Document, Metadata, at, convert
@@ -74,6 +75,13 @@ class _Dependency(Struct):
     name: list[str] = []
 
 
+class _Partitions(Struct, rename="camel"):
+    total_partitions: GroupSize
+    partition_size: GroupSize
+    min_partitions: _ReplicaCount = 0
+    network_topology: dict[str, Any] | None = None
+
+
 class _Task(Struct, rename="camel"):
     template: _PodTemplate
     name: str = ""
@@ -81,7 +89,7 @@ class _Task(Struct, rename="camel"):
     min_available: _ReplicaCount | None = None
     topology_policy: str = ""
     depends_on: _Dependency = field(default_factory=_Dependency)
-    partition_policy: dict[str, Any] = {}
+    partition_policy: _Partitions | None = None
 
 
 class _JobVolume(Struct, rename="camel"):
@@ -95,7 +103,7 @@ class _JobSpec(Struct, rename="camel"):
     queue: str = "default"
     min_available: _ReplicaCount = 0
     priority_class_name: str = ""
-    network_topology: dict[str, Any] = {}
+    network_topology: dict[str, Any] | None = None
     volumes: list[_JobVolume] = []
 
 
@@ -221,16 +229,9 @@ def _volcano_job(document: Document) -> Iterator[Manifest]:
     _check_replicas(total, "spec.tasks")
     if len(tasks) < len(job.tasks):
         raise InputError("spec.tasks: two tasks have the same name; rename one")
-    for name, task in tasks.items():
-        if (task.min_available or 0) > task.replicas:
-            raise InputError(
-                f"spec.tasks: the minAvailable of {name} is more than its {task.replicas} replicas; lower it"
-            )
+    minimums = {name: _task_minimum(name, task) for name, task in tasks.items()}
     if job.min_available > total:
         raise InputError(f"spec.minAvailable: {job.min_available} is more than the {total} replicas; lower it")
-    minimums = {
-        name: task.replicas if task.min_available is None else task.min_available for name, task in tasks.items()
-    }
     if found.status.state.phase in _VOLCANO_ENDED:
         return
     min_member = job.min_available or sum(minimums.values())
@@ -242,7 +243,9 @@ def _volcano_job(document: Document) -> Iterator[Manifest]:
         queue=job.queue,
         priorityClassName=job.priority_class_name,
         networkTopology=job.network_topology,
-        subGroupPolicy=[{"name": name} for name, task in tasks.items() if task.partition_policy],
+        subGroupPolicy=[
+            _subgroups(name, task.partition_policy) for name, task in tasks.items() if task.partition_policy
+        ],
     )
     claims = {}
     for index, volume in enumerate(job.volumes):
@@ -261,7 +264,33 @@ def _volcano_job(document: Document) -> Iterator[Manifest]:
         spec |= _with_volumes(task.template, claims)
         for index in range(task.replicas):
             numbered = labels | {"volcano.sh/task-index": str(index)}
+            if task.partition_policy:
+                numbered[volcano.PARTITION] = str(index // task.partition_policy.partition_size)
             yield _pod(found, f"{meta.name}-{name}-{index}", task.template, numbered, annotations, spec)
+
+
+def _task_minimum(name: str, task: _Task) -> int:
+    minimum = task.min_available
+    if parts := task.partition_policy:
+        if (total := parts.total_partitions * parts.partition_size) != task.replicas:
+            raise InputError(f"spec.tasks: the partitions of {name} have {total} pods in all; set its replicas to that")
+        if (least := parts.min_partitions * parts.partition_size) and minimum not in (None, least):
+            raise InputError(f"spec.tasks: the minPartitions of {name} have {least} pods; set its minAvailable to that")
+        minimum = least or minimum
+    if (minimum or 0) > task.replicas:
+        raise InputError(f"spec.tasks: the minAvailable of {name} is more than its {task.replicas} replicas; lower it")
+    return task.replicas if minimum is None else minimum
+
+
+def _subgroups(task: str, parts: _Partitions) -> Manifest:
+    return {
+        "name": task,
+        "subGroupSize": parts.partition_size,
+        "minSubGroups": parts.min_partitions,
+        "labelSelector": {"matchLabels": {volcano.TASK: task}},
+        "matchLabelKeys": [volcano.PARTITION],
+        "networkTopology": parts.network_topology,
+    }
 
 
 def _passed_on(keys: Document) -> Manifest:

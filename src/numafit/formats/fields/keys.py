@@ -1,13 +1,13 @@
 """The labels, annotations and resources by which other schedulers are steered, by the object that carries them."""
 
 from numafit.formats.annotations.dialects import ack, koordinator, native, volcano
+from numafit.formats.annotations.gangs import COSCHEDULING_GROUP
 from numafit.formats.annotations.markers import NOT_CREATED
 from numafit.formats.annotations.placement import ANNOTATION as PLACEMENT
 from numafit.formats.fields.rules import FieldRule, Handling, Part, Unmet, each, keyed
 from numafit.formats.parsing.schema import text_of
 
 READ = Handling.READ
-COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
 MIRROR = "kubernetes.io/config.mirror"
 
 _VOLCANO = "volcano.sh/"
@@ -16,8 +16,8 @@ _KOORDINATOR_NODE = "node.koordinator.sh/"
 _GANG = "gang.scheduling.koordinator.sh/"
 
 _NO_SHARING = "numafit counts devices but does not divide or choose them; leave such pods to their own scheduler"
-_NO_NETWORK = Unmet("the gang may spread over the whole network; keep it together with pod affinity")
-_NO_GANGS = Unmet("use a PodGroup", waits="Koordinator's gang annotations")
+_NO_NETWORK = Unmet(f"the gang may spread over the whole network; keep it together with {native.WITHIN}")
+_CLOSE = (native.WITHIN, native.PREFER_WITHIN, volcano.NETWORK_MODE, volcano.HIGHEST_TIER)
 _NO_RESERVATIONS = Unmet("Koordinator's Reservations are neither used nor kept free")
 _NO_ZONES = Unmet("revocable nodes are used at any hour, and nobody is evicted when their time ends")
 
@@ -34,6 +34,7 @@ _VOLCANO_PROTECTION: dict[str, FieldRule] = {
     ),
 }
 _VOLCANO_GANG: dict[str, FieldRule] = {
+    **dict.fromkeys(_CLOSE, Unmet("only a pod's own counts; set it on the pods")),
     **each(
         Unmet("a long wait gives no precedence; use a PriorityClass"), f"{_VOLCANO}sla-waiting-time sla-waiting-time"
     ),
@@ -60,7 +61,7 @@ POD_KEYS = keyed(
     dict.fromkeys((MIRROR, COSCHEDULING_GROUP), READ),
     dict.fromkeys((volcano.POLICY, volcano.GROUP, volcano.TASK, volcano.QUEUE, volcano.PREEMPTABLE), READ),
     _VOLCANO_PROTECTION,
-    each(_NO_NETWORK, "network-topology-mode network-topology-highest-tier", _VOLCANO),
+    dict.fromkeys((*_CLOSE, volcano.PARTITION), READ),
     each(
         Unmet("the configuration ranks nodes for every pod alike"),
         "resource-strategy-scoring-type resource-strategy-weight",
@@ -100,11 +101,8 @@ POD_KEYS = keyed(
         f"{_KOORDINATOR}scheduler-name": Unmet("only spec.schedulerName says whose pod it is"),
         "koordinator.sh/priority": Unmet("pods of equal priority go by age; use a PriorityClass"),
         "quota.scheduling.koordinator.sh/name": Unmet("no ElasticQuota limits the pod; use a Queue's capability"),
-        f"{_GANG}name": _NO_GANGS,
-        "pod-group.scheduling.sigs.k8s.io/name": _NO_GANGS,
-        "pod-group.scheduling.sigs.k8s.io/min-available": Unmet("the PodGroup's minMember counts"),
-        f"{_GANG}min-available": Unmet("the PodGroup's minMember counts"),
-        f"{_GANG}groups": Unmet("each gang starts without the others; make them one PodGroup"),
+        **dict.fromkeys((koordinator.GANG, koordinator.GANG_MIN, koordinator.GANG_GROUP), READ),
+        **dict.fromkeys((koordinator.OLD_GANG_LABEL, koordinator.OLD_MIN_LABEL), READ),
         f"{_GANG}network-topology-spec": _NO_NETWORK,
         f"{_GANG}network-topology-index": _NO_NETWORK,
         f"{_KOORDINATOR}network-topology-selector": _NO_NETWORK,
@@ -144,7 +142,7 @@ GROUP_KEYS = keyed(
             # A controller that made the group took the value from its pods, or gave it to them.
             lambda value, group: not volcano.is_true(text_of(value)) and not group["metadata"].get("ownerReferences"),
         ),
-        f"{_GANG}groups": POD_KEYS.rules[f"{_GANG}groups"],
+        koordinator.GANG_GROUP: READ,
         f"{_GANG}network-topology-spec": _NO_NETWORK,
     },
 )
@@ -204,7 +202,7 @@ HARMLESS_KEYS = frozenset(
     for prefix, names in (
         # Records that a controller, an agent or a scheduler keeps for itself.
         (_VOLCANO, "job-name job-namespace job-retry-count job-type job-version queue-name task-index template-uid"),
-        (_VOLCANO, "cronjob-scheduled-timestamp partition-id job-allocated-hypernode task-topology"),
+        (_VOLCANO, "cronjob-scheduled-timestamp job-allocated-hypernode task-topology"),
         (_KOORDINATOR, "bind-gang-group-id bind-gang-member-count questioned-object-key topology-key-to-explain"),
         (f"internal.{_KOORDINATOR}", "bind-gang-group-id bind-gang-member-count original-scheduler-name"),
         (_GANG, "timeout"),

@@ -97,8 +97,7 @@ JOB = _workload(
         conditions=Part(read="type status", harmless="lastProbeTime lastTransitionTime message reason"),
     ),
 )
-NETWORK_TOPOLOGY = Unmet("a hard one keeps its pods Pending, and a soft one is not weighed; use pod affinity")
-SUBGROUPS = Unmet("numafit has no subgroups, so its pods stay Pending; remove it, or use Volcano")
+NETWORK_TOPOLOGY = Part(read="mode highestTierAllowed highestTierName")
 VOLCANO_JOB = _workload(
     Part(
         _SPEC,
@@ -112,7 +111,7 @@ VOLCANO_JOB = _workload(
             harmless="maxRetry policies",
             template=TEMPLATE,
             dependsOn=Part(read="name", harmless="iteration"),
-            partitionPolicy=SUBGROUPS,
+            partitionPolicy=Part(read="totalPartitions partitionSize minPartitions", networkTopology=NETWORK_TOPOLOGY),
         ),
     ),
     Part(

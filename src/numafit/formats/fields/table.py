@@ -46,7 +46,10 @@ _VOLCANO_GROUP = whole_object(
     spec=Part(
         read="minMember minTaskMember minResources queue priorityClassName",
         networkTopology=pods.NETWORK_TOPOLOGY,
-        subGroupPolicy=pods.SUBGROUPS,
+        subGroupPolicy=Part(
+            read="name subGroupSize minSubGroups labelSelector matchLabelKeys",
+            networkTopology=pods.NETWORK_TOPOLOGY,
+        ),
     ),
 )
 _COSCHEDULING_GROUP = whole_object(
@@ -91,6 +94,7 @@ FIELDS: dict[tuple[str, str], Part] = {
     ("scheduling.x-k8s.io", "PodGroup"): _COSCHEDULING_GROUP,
     ("scheduling.sigs.k8s.io", "PodGroup"): _COSCHEDULING_GROUP,
     ("scheduling.volcano.sh", "Queue"): _QUEUE,
+    ("topology.volcano.sh", "HyperNode"): whole_object(spec=Part(read="tier tierName members"), harmless="status"),
     ("scheduling.k8s.io", "PriorityClass"): whole_object(
         read="value globalDefault preemptionPolicy", harmless="description"
     ),
@@ -124,6 +128,5 @@ UNREAD_KINDS: dict[tuple[str, str], str] = {
     ("scheduling.koordinator.sh", "Reservation"): "no room is kept for it",
     ("config.koordinator.sh", "ClusterColocationProfile"): "a plan does not apply it; write its changes into the pods",
     ("scheduling.alibabacloud.com", "ResourcePolicy"): "nodes are not taken in its order; use preferred node affinity",
-    ("topology.volcano.sh", "HyperNode"): "the network is not weighed; keep gangs together with pod affinity",
 }
 """Other kinds that steer their owner's scheduling, and what comes of passing over them."""

@@ -85,6 +85,10 @@ class Evictable:
                 self._write(entry)
         self.stale.clear()
 
+    def gains(self, resource: str) -> Floats:
+        """What its grid gains if all of them go."""
+        return self._gains[resource][0] if resource in self._gains else np.zeros(self.shape)
+
     def fewest(self, shortfall: Shortfall) -> Floats:
         """For each node, how many of them must go at least; infinite where all are not enough."""
         counts = np.zeros(self.shape)

@@ -24,6 +24,7 @@ class ScoreContext(Struct, frozen=True):
     devices: tuple[str, ...]  # the fleet's resources that count as devices
     preferences: Mapping[str, Floats]  # kube-scheduler's scores for the pod's preferred terms, by column
     broken_groups: Floats | None = None  # for a pod with claims: the whole groups of devices that it breaks, as a grid
+    hypernode_emptiness: Floats | None = None  # by column, where the configuration packs by HyperNode
 
 
 class Sites:

@@ -10,6 +10,9 @@ TASK = "volcano.sh/task-spec"
 MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 QUEUE = "scheduling.volcano.sh/queue-name"
 PREEMPTABLE = "volcano.sh/preemptable"
+NETWORK_MODE = "volcano.sh/network-topology-mode"
+HIGHEST_TIER = "volcano.sh/network-topology-highest-tier"
+PARTITION = "volcano.sh/partition-id"
 
 _TRUE = frozenset(("1", "t", "T", "true", "True", "TRUE"))
 

@@ -1,0 +1,93 @@
+"""A fleet under 1,000 HyperNodes, by CPU time against plain pods on the same fleet without them, in the same run."""
+
+import statistics
+import time
+
+import yaml
+
+from numafit import Planner
+from numafit.formats.config import default_config_text
+from tests.support.manifests import pod
+from tests.support.networks import by_labels, by_pattern, gang, hard, hypernode, parted
+from tools.bench import fleet as objects
+from tools.bench.table import target
+
+_HYPERNODES, _PLAIN_PODS, _MEMBERS = 1000, 4000, 1000
+_ROWS, _HALLS = 45, 5  # the HyperNodes of tiers 2 and 3
+_MEMBER = {"cpu": 6, "memory": "8Gi", "policy": "single-numa-node"}
+
+
+def run(options):
+    plain, packing = objects.pending_pods(_PLAIN_PODS, "pin"), _packing_config()
+    # Each case has its configuration, whether there are HyperNodes, and what arrives.
+    rates = {
+        "plain pods, under HyperNodes": (None, True, plain),
+        "the same, packed by network-topology-aware": (packing, True, plain),
+    }
+    gangs = {
+        "a gang in a hard domain": (None, True, gang(_MEMBERS, hard(3), **_MEMBER)),
+        "the same, in subgroups of 8": (packing, True, parted(_MEMBERS // 8, 8, hard(1), outer=hard(3), **_MEMBER)),
+        "the same, with a minimum of 1": (None, True, gang(_MEMBERS, hard(3), minimum=1, **_MEMBER)),
+    }
+    cases = {"plain pods": (None, False, plain)} | rates | gangs
+    samples = {name: [] for name in cases}
+    for _ in range(options.repeats):
+        for name, (config, networked, arriving) in cases.items():
+            samples[name].append(_seconds(fleet_planner(options.nodes, config, networked), arriving))
+    seconds = {name: statistics.median(each) for name, each in samples.items()}
+    print(
+        f"\n| {_PLAIN_PODS:,} plain pods or a gang of {_MEMBERS:,}, on {options.nodes:,} nodes | Seconds |\n|---|---|"
+    )
+    print("\n".join(f"| {name} | {spent:.2f} |" for name, spent in seconds.items()))
+    base = seconds["plain pods"]
+    return [
+        *(target(f"{name}: share of the base rate", base / seconds[name], least=0.7) for name in rates),
+        *(target(f"{name}: against the plain pods", seconds[name] / base, most=1) for name in gangs),
+    ]
+
+
+def fleet_planner(nodes, config, networked):
+    planner, machines = Planner(config), list(objects.machines(nodes))
+    racks = _HYPERNODES - _ROWS - _HALLS
+    members = {}
+    for index, each in enumerate(machines):
+        manifest, rack = objects.node(each), index * racks // nodes
+        manifest["metadata"]["labels"]["rack"] = str(rack)
+        members.setdefault(rack, []).append(each.name)
+        planner.apply(manifest)
+        planner.apply(objects.report(each, "pin"))
+    for manifest in _tree(members) if networked else ():
+        planner.apply(manifest)
+    return planner
+
+
+def _tree(racks):
+    """A third of the racks for each kind of selector."""
+    for rack, names in racks.items():
+        selectors = names, [by_pattern(f"^({'|'.join(names)})$")], [by_labels({"rack": str(rack)})]
+        yield hypernode(f"1-{rack}", 1, *selectors[rack % 3])
+    for tier, count, below in ((2, _ROWS, len(racks)), (3, _HALLS, _ROWS)):
+        for index in range(count):
+            children = (f"{tier - 1}-{child}" for child in range(below) if child * count // below == index)
+            yield hypernode(f"{tier}-{index}", tier, *children)
+
+
+def _packing_config():
+    config = yaml.safe_load(default_config_text())
+    config["tiers"].insert(2, {"plugins": [{"name": "network-topology-aware"}]})
+    return config
+
+
+def _seconds(planner, arriving):
+    """Working out the HyperNodes' nodes is part of it."""
+    planner.apply(pod("unplaceable", nodeSelector={"no": "node"}))
+    planner.schedule()  # builds the index
+    planner.delete(pod("unplaceable"))
+    for manifest in arriving:
+        planner.apply(manifest)
+    began = time.process_time()
+    plan = planner.schedule()
+    spent = time.process_time() - began
+    if not plan.complete:
+        raise RuntimeError(next(each.message for each in plan.pods if not each.node))
+    return spent
