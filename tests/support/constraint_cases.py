@@ -439,7 +439,7 @@ def volume_affinity(case):
     if case.chance(0.7):
         claim = _bound_claim(case, _volume(case, nodeAffinity=_volume_affinity(case)))
     else:
-        local = _storage_class(case, provisioner="kubernetes.io/no-provisioner")
+        local = _local_class(case)
         claim = _claim(case, storageClassName=local)
         reference = {"namespace": case.name, "name": claim["metadata"]["name"]}
         _volume(case, nodeAffinity=_volume_affinity(case), storageClassName=local, claimRef=reference)
@@ -489,6 +489,90 @@ def late_binding(case):
     _mount_claim(case.pending, _claim(case, annotations=chosen, storageClassName=_zoned_class(case, **fields)))
 
 
+def _free_volumes(case, storage_class, count):
+    """Each has a size of its own, since kube-scheduler breaks ties by chance."""
+    for size in case.random.sample(range(1, 25), count):
+        on_host = {"key": case.key("host"), "operator": "In", "values": [case.node_name()]}
+        local = {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_host]}]}}
+        spec = {"storageClassName": storage_class, "capacity": {"storage": f"{size}Gi"}}
+        spec["accessModes"] = ["ReadWriteOnce", *case.some(("ReadOnlyMany", "ReadWriteMany"), 1)]
+        if case.chance(0.97):
+            spec["nodeAffinity"] = local if case.chance(0.9) else _volume_affinity(case)
+        _volume(case, {"disk": case.pick("ssd", "nvme")}, **spec)
+        case.statuses.append((case.objects[-1], {"phase": "Available"}))
+        yield case.objects[-1]
+
+
+def _local_class(case):
+    return _storage_class(case, provisioner="kubernetes.io/no-provisioner")
+
+
+def _choosy_claim(case, storage_class):
+    wishes = case.pick(
+        {},
+        {"mode": "ReadWriteMany"},
+        {"selector": {"matchLabels": {"disk": "nvme"}}},
+        {"selector": {"matchExpressions": [{"key": "disk", "operator": "NotIn", "values": ["nvme"]}]}},
+    )
+    return _claim(case, size=f"{case.random.randint(1, 14)}Gi", storageClassName=storage_class, **wishes)
+
+
+def local_volumes(case):
+    """Half of the volumes would do but for one thing."""
+    name, other = _local_class(case), _local_class(case)
+    claim = _choosy_claim(case, name)
+    kind = case.pick({}, {}, {"volumeMode": "Block"}, {"volumeAttributesClassName": "gold"})
+    claim["spec"] |= kind
+    for volume in _free_volumes(case, name, 3 * len(case.nodes)):
+        volume["spec"] |= kind
+        match case.random.randrange(16):
+            case 0:
+                volume["spec"]["storageClassName"] = other
+            case 1:
+                volume["metadata"]["annotations"] = {"volume.beta.kubernetes.io/storage-class": other}
+            case 2:
+                volume["spec"]["volumeMode"] = "Filesystem" if "volumeMode" in kind else "Block"
+            case 3:
+                volume["spec"]["volumeAttributesClassName"] = "silver"
+            case 4:
+                case.statuses.append((volume, {"phase": case.pick("Pending", "Released", "Failed")}))
+            case 5:
+                case.deleted.append(volume)
+            case 6:
+                volume["spec"]["claimRef"] = {"namespace": case.name, "name": "another"}
+            case 7:
+                volume["spec"]["claimRef"] = {"namespace": case.name, "name": claim["metadata"]["name"], "uid": "old"}
+    _mount_claim(case.pending, claim)
+
+
+def several_local_volumes(case):
+    name = _local_class(case)
+    list(_free_volumes(case, name, 4 * len(case.nodes)))
+    for _ in case.times(2, 3):
+        _mount_claim(case.pending, _choosy_claim(case, name))
+
+
+def reserved_volumes(case):
+    """A reserved volume need not be available or match the selector, but must be large enough and of the class."""
+    name = _local_class(case)
+    reserved, *_ = _free_volumes(case, name, 2 * len(case.nodes))
+    claim = _choosy_claim(case, name)
+    reserved["spec"]["claimRef"] = {"namespace": case.name, "name": claim["metadata"]["name"]}
+    reserved["spec"] |= case.pick({}, {}, {}, {"volumeMode": "Block"}, {"storageClassName": "other"})
+    case.statuses.append((reserved, {"phase": case.pick("Available", "Pending")}))
+    _mount_claim(case.pending, claim)
+
+
+def existing_or_new_volumes(case):
+    zone = {"matchLabelExpressions": [{"key": case.key("zone"), "values": [case.pick(*"abc")]}]}
+    name = _storage_class(case, allowedTopologies=[zone])
+    list(_free_volumes(case, name, 2 * len(case.nodes)))
+    for _ in case.times(1, 2):
+        _mount_claim(case.pending, claim := _choosy_claim(case, name))
+    if case.chance(0.2):
+        claim["metadata"]["annotations"] = {"volume.kubernetes.io/selected-node": case.node_name()}
+
+
 def storage_capacity(case):
     driver = case.fresh("driver")
     case.add(STORAGE, "CSIDriver", driver, {"spec": {"storageCapacity": case.chance(0.85)}})
@@ -521,6 +605,7 @@ RULES = {
         (resource_totals, overhead, init_containers, sidecars, pod_level_resources, resized_pods, gates),
         (inline_disks, single_pod_claims, claim_states, volume_affinity, volume_zones, volume_limits),
         (late_binding, storage_capacity, ephemeral_volumes),
+        (local_volumes, several_local_volumes, reserved_volumes, existing_or_new_volumes),
     )
     for rule in group
 }

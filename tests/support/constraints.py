@@ -50,17 +50,17 @@ class Cluster:
 
     def add(self, manifest):
         if manifest["kind"] != "Pod":
-            self.index.apply(read_object(manifest))
+            self.index.set_object(read_object(manifest), present=True)
         elif (found := read_pod(manifest)).node:
             self.placed.append((found, found.node))
-            self.index.add_pod(found, found.node)
+            self.index.count(found, found.node, 1)
 
     def remove(self, manifest):
         if manifest["kind"] != "Pod":
-            self.index.delete(read_object(manifest))
+            self.index.set_object(read_object(manifest), present=False)
         elif (found := read_pod(manifest)).node:
             self.placed.remove((found, found.node))
-            self.index.remove_pod(found, found.node)
+            self.index.count(found, found.node, -1)
 
     def refusals(self, manifest):
         """The refused nodes' names by the text of the refusal."""

@@ -7,6 +7,7 @@ from msgspec import Struct
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
+from numafit.model.storage import VolumePick
 
 MAY_FIT = "The search gave up before it had tried every arrangement, so one may exist."
 
@@ -32,7 +33,7 @@ class Bind(Struct, frozen=True):
     pod: Pod
     node: str
     placement: Placement
-    pvcs: tuple[str, ...] = ()  # late-binding volume claims that must name the node first
+    pvcs: tuple[VolumePick, ...] = ()  # late-binding volume claims that must be bound first
 
 
 class Wait(Struct, frozen=True):

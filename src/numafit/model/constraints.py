@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from numafit.model.node import Taint
 
+FILESYSTEM = "Filesystem"  # the default volumeMode
 ANY_ADDRESS = "0.0.0.0"
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
@@ -145,9 +146,15 @@ class VolumeId(Struct, frozen=True):
 class ClaimSpec(Struct, frozen=True):
     storage_class: str | None = None  # None takes the default class
     size: int = 0
-    one_pod: bool = False  # ReadWriteOncePod
+    access_modes: frozenset[str] = frozenset()
     volume: str = ""
-    selects: bool = False  # it has a label selector, which no provisioner serves
+    selector: Selector = EVERYTHING
+    volume_mode: str = FILESYSTEM
+    attributes_class: str = ""
+
+    @property
+    def one_pod(self) -> bool:
+        return "ReadWriteOncePod" in self.access_modes
 
 
 class ClaimUse(Struct, frozen=True):

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from numafit.model.constraints import ClaimSpec, NodeTerm, Selector, VolumeId
+from numafit.model.constraints import FILESYSTEM, ClaimSpec, NodeTerm, Selector, VolumeId
+from numafit.model.node import Node
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 ZONE_LABELS = {  # each with the label that has replaced it
@@ -20,6 +21,29 @@ class PersistentVolume(Struct, frozen=True):
     zones: tuple[tuple[str, frozenset[str]], ...] = ()  # its zone and region labels, each with its values
     claim: str = ""  # the claim that it is reserved for, as "namespace/name"
     claim_uid: str = ""
+    storage_class: str = ""
+    size: int = 0  # 0 in the snapshots of release 0.1, which have none of the fields from the class on
+    access_modes: frozenset[str] = frozenset()
+    volume_mode: str = FILESYSTEM
+    attributes_class: str = ""
+    labels: dict[str, str] = {}
+    available: bool = False  # its phase
+    terminating: bool = False
+
+    def reaches(self, node: Node) -> bool:
+        return self.affinity is None or any(term.labels.matches(node.labels) for term in self.affinity)
+
+    def can_hold(self, spec: ClaimSpec) -> bool:
+        """What Kubernetes asks even of a volume that is reserved for the claim."""
+        alike = self.volume_mode == spec.volume_mode and self.attributes_class == spec.attributes_class
+        return alike and self.size >= spec.size and not self.terminating
+
+    def suits(self, spec: ClaimSpec) -> bool:
+        """What it asks of a free volume of the claim's class."""
+        return self.can_hold(spec) and spec.access_modes <= self.access_modes and spec.selector.matches(self.labels)
+
+    def is_reserved_for(self, claim: "PersistentVolumeClaim") -> bool:
+        return self.claim == claim.key and self.claim_uid in ("", claim.uid)
 
 
 class PersistentVolumeClaim(Struct, frozen=True):
@@ -36,6 +60,14 @@ class PersistentVolumeClaim(Struct, frozen=True):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+
+class VolumePick(Struct, frozen=True):
+    """How a late-binding claim gets its volume, now that its pod has a node."""
+
+    claim: PersistentVolumeClaim
+    node: Node
+    volume: PersistentVolume | None = None  # None is a new one from the provisioner
 
 
 class StorageClass(Struct, frozen=True):

@@ -1,12 +1,14 @@
 """Objects that a real cluster would have, although the files leave them out."""
 
+from collections.abc import Iterable
+
 from msgspec import structs
 
 from numafit.cycle.cache.cluster import Cluster, ModelObject
 from numafit.engine.nodes.machine import machine_for
 from numafit.model.node import Node
 from numafit.model.report import NodeReport
-from numafit.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass
+from numafit.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass, VolumePick
 
 
 class ImpliedNodes:
@@ -44,6 +46,7 @@ class ImpliedClaims:
         self._wanted: dict[str, PersistentVolumeClaim] = {}
         self._given: set[str] = set()
         self._late_classes: set[str] = set()
+        self._picked: list[VolumePick] = []
 
     def want(self, claim: PersistentVolumeClaim) -> None:
         self._wanted[claim.key] = claim
@@ -54,7 +57,18 @@ class ImpliedClaims:
         elif isinstance(obj, StorageClass) and obj.late_binding:
             self._late_classes |= {obj.name, ""} if obj.default else {obj.name}
 
+    def picked(self, picks: Iterable[VolumePick]) -> None:
+        self._picked += picks
+
+    def bind(self) -> None:
+        """Claims keep their volumes when their pods go. It waits for the next change, since `explain` undoes a plan."""
+        for pick in self._picked:
+            if pick.volume:
+                self._cluster.apply(structs.replace(pick.volume, claim=pick.claim.key, claim_uid=pick.claim.uid))
+        self._picked.clear()
+
     def create(self) -> None:
+        self.bind()
         for key, claim in self._wanted.items():
             if key not in self._given:
                 self._given.add(key)

@@ -9,6 +9,7 @@ from numafit.formats.dra.allocation import write_claims
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason
+from numafit.model.storage import VolumePick
 
 
 class PlannedPod(Struct, frozen=True):
@@ -19,6 +20,12 @@ class PlannedPod(Struct, frozen=True):
     reason: Reason | None = None
     message: str = ""
     turn: int = 0  # grows in the order of decision
+    pvcs: tuple[VolumePick, ...] = ()
+
+    @property
+    def volumes(self) -> dict[str, str]:
+        """By claim, the existing volume that the plan gives it."""
+        return {pick.claim.name: pick.volume.name for pick in self.pvcs if pick.volume}
 
     def to_dict(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"namespace": self.pod.namespace, "name": self.pod.name, "node": self.node}
@@ -28,6 +35,8 @@ class PlannedPod(Struct, frozen=True):
         entry |= write_cpusets(placement)
         if placement.claims:
             entry["claims"] = write_claims(placement.claims)
+        if self.volumes:
+            entry["volumes"] = self.volumes
         if self.preempts:
             entry["preempts"] = list(self.preempts)
         if placement.warnings:

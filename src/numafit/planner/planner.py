@@ -56,6 +56,7 @@ class Planner:
 
     def apply(self, manifest: Document) -> None:
         """Add an object, or update it. A bad one raises InputError and changes nothing."""
+        self._claims.bind()
         for given, kind in _items(manifest):
             item = self.named(given)
             self._runtimes.forget(item)
@@ -81,6 +82,7 @@ class Planner:
 
     def apply_object(self, obj: ModelObject) -> None:
         """As `apply`, for an object that has already been read."""
+        self._claims.bind()
         if isinstance(obj, Pod):
             self._replicas.notice(obj, present=True)
             if obj.unreadable and not obj.ended:
@@ -94,6 +96,7 @@ class Planner:
 
     def delete(self, manifest: Document) -> None:
         """Remove an object. For a pod or a workload, the kind and the name are enough."""
+        self._claims.bind()
         for item, kind in _items(manifest):
             self._runtimes.forget(item)
             if kind == RUNTIME_CLASS:
@@ -122,6 +125,7 @@ class Planner:
         while self._cycle.next_due < math.inf:
             for decision in self._cycle.step(now=0, limit=1024):
                 _record(results, decision, next(turns))
+        self._claims.picked(pick for planned in results.values() for pick in planned.pvcs)
         homes = cluster.ledger.node_of
         return Plan(
             tuple(
@@ -211,7 +215,9 @@ def _asks(pod: Pod) -> tuple[object, ...]:
 def _record(results: dict[str, PlannedPod], decision: Decision, turn: int) -> None:
     pod, planned = decision.pod, results[decision.pod.uid]
     if isinstance(decision, Bind):
-        results[pod.uid] = PlannedPod(pod, decision.node, decision.placement, planned.preempts, turn=turn)
+        results[pod.uid] = PlannedPod(
+            pod, decision.node, decision.placement, planned.preempts, turn=turn, pvcs=decision.pvcs
+        )
     elif isinstance(decision, Wait):
         results[pod.uid] = PlannedPod(pod, reason=decision.reason, message=decision.message, turn=turn)
     elif isinstance(decision, GaveUp) and planned.node:

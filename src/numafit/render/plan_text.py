@@ -30,6 +30,8 @@ class PlanEntry(Protocol):
     @property
     def preempts(self) -> tuple[str, ...]: ...
     @property
+    def volumes(self) -> dict[str, str]: ...
+    @property
     def message(self) -> str: ...
 
 
@@ -59,6 +61,8 @@ def _table(placed: Sequence[PlanEntry]) -> Columns:
         for each in replicas[:shown]:
             cells = cells_held(each.placement) or "-"
             table.add(short_name(each.pod.key), each.node or "", cells, cpus_held(each.placement))
+            for claim, volume in each.volumes.items():
+                table.remark(f"claim {claim} gets volume {volume}")
             _remarks(table, [each])
         if rest := replicas[shown:]:
             table.remark(f"and {len(rest)} more of {owner}, on {counted(len({each.node for each in rest}), 'node')}")

@@ -14,9 +14,10 @@ from numafit.kube.resources import PODS
 from numafit.model.dra import PlacedClaim
 from numafit.model.errors import InputError, NumafitError
 from numafit.model.pod import Pod, pod_signature
+from numafit.model.storage import VolumePick
 from numafit.scheduler.claims import ClaimWriter
 from numafit.scheduler.fence import touch
-from numafit.scheduler.volumes import provision
+from numafit.scheduler.volumes import VolumeBinder
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ class Binding(Struct, frozen=True):
     node: str
     annotations: dict[str, str]
     in_order: bool = False  # one at a time on its node, because the kubelet's choice depends on the order
-    pvcs: tuple[str, ...] = ()  # to be provisioned first
+    pvcs: tuple[VolumePick, ...] = ()  # to be bound first
     warnings: tuple[str, ...] = ()
     claims: tuple[PlacedClaim, ...] = ()  # to be allocated and reserved first
 
@@ -53,6 +54,7 @@ class Binder:
     ) -> None:
         self._client, self._leading, self._on_done = client, leading, on_done
         self._claims = claims
+        self.volumes = VolumeBinder(client)
         self._slots = asyncio.Semaphore(CONCURRENCY)
         self._lines: dict[str, asyncio.Lock] = {}
         self._tasks: dict[str, asyncio.Task[Outcome]] = {}
@@ -94,7 +96,7 @@ class Binder:
         pod, claims, cause = binding.pod, binding.claims, ""
         try:
             if binding.pvcs:
-                await self._wait_aside(pod, provision(self._client, pod.namespace, binding.pvcs, binding.node))
+                await self._wait_aside(pod, self.volumes.bind(binding.pvcs))
             if any(device.binding_conditions for each in claims for device in each.allocation.devices):
                 async with self._slots:
                     await self._claims.reserve(pod, claims)

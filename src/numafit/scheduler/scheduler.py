@@ -21,6 +21,7 @@ from numafit.model.errors import NumafitError
 from numafit.model.placement import Mode
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
+from numafit.model.storage import PersistentVolume, PersistentVolumeClaim
 from numafit.scheduler.annotations import binding_annotations, plugin_lists
 from numafit.scheduler.binder import Binder, Binding, Outcome
 from numafit.scheduler.claims import ClaimWriter
@@ -260,6 +261,8 @@ class Scheduler:
                     self._groups.set_member(old, present=False)
                 if new and pod.group:
                     self._groups.set_member(pod, present=True)
+            case PersistentVolume() | PersistentVolumeClaim() as stored:
+                self.binder.volumes.observe(old if isinstance(old, PersistentVolume) else stored)
             case PodGroup() as group:
                 self._groups.set_group(group, document if new else None)
             case Queue() as queue:

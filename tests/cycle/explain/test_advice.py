@@ -32,17 +32,6 @@ def strict(cpu=2, **more):
     return pod("p", cpu, policy=ONE_CELL, **more)
 
 
-def claimed(volume=None, **claim):
-    late = {"provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer"}
-    return [
-        node(),
-        obj("storage.k8s.io/v1", "StorageClass", "local", **late),
-        obj("v1", "PersistentVolume", "disk", spec={"storageClassName": "local", **(volume or {})}),
-        obj("v1", "PersistentVolumeClaim", "data", spec={"storageClassName": "local", **claim}),
-        pod("p", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]),
-    ]
-
-
 def dealing(reserved, version="v1.36.0"):
     """A kubelet that deals whole cores out over its cells."""
     options = {"full-pcpus-only": "true", "distribute-cpus-across-numa": "true"}
@@ -191,11 +180,6 @@ REFUSALS = {
         [node(), job(task("lead", 1, **AFTER), task("hand", 2))],
         [node(), job(task("lead", 1), task("hand", 2))],
         [node(), job(task("lead", 1, minAvailable=0, **AFTER), task("hand", 2), minAvailable=2)],
-    ),
-    "; set the claim's volumeName or a volume's claimRef": (
-        claimed(),
-        claimed(volumeName="disk"),
-        claimed({"claimRef": {"name": "data", "namespace": "default"}}),
     ),
     "; reserve whole cores, or upgrade the kubelet to 1.38": (
         dealing("0,16"),

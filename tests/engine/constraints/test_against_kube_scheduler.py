@@ -29,6 +29,8 @@ BATCH = 8 * len(RULES)  # in one control plane, where every pod meets every node
 CASES = int(os.environ.get("NUMAFIT_CASES", BATCH))
 WEIGHTS = {"NodeAffinity": 2, "InterPodAffinity": 2, "TaintToleration": 3, "PodTopologySpread": 2, "ImageLocality": 1}
 SCORE_LINE = re.compile(r'"Plugin scored node for pod".* pod="(\w+)/pending" plugin="(\w+)" node="(\S+)" score=(\d+)')
+RANKED_LINE = re.compile(r'final score for pod" pod="(\w+)/pending"')
+MATCH_LINE = re.compile(r'"Found matching PV for PVC for pod".* PV="(\S+)" PVC="\w+/(\S+)" node="(\S+)" pod="(\w+)/')
 
 # numafit follows 1.34. An older kube-scheduler may overlook sidecars' ports, resizes and attached volumes.
 LAXER = set() if kubernetes_from("1.34") else {"host ports", "resized pods", "volume limits"}
@@ -87,11 +89,11 @@ def extender(feasible):
 
 
 def ask_kube_scheduler(plane, cases):
-    """The feasible nodes by case, and the scores by case, plugin and node."""
+    """The feasible nodes by case, the scores by case, plugin and node, and the volumes by case, node and claim."""
     feasible, scores = {}, defaultdict(lambda: defaultdict(dict))
     with extender(feasible) as address:
         scheduler = plane.start_kube_scheduler(
-            "--vmodule=schedule_one=10",
+            "--vmodule=schedule_one=10,binder=5",
             percentageOfNodesToScore=100,
             podInitialBackoffSeconds=3600,
             podMaxBackoffSeconds=3600,
@@ -105,13 +107,15 @@ def ask_kube_scheduler(plane, cases):
                 return case.name in feasible or plane.api.get(case.pending)["status"].get("conditions")
 
             wait_for(judged, f"a verdict on {case.name}", timeout=240)
-        for case, nodes in list(feasible.items()):
-            if len(nodes) > 1:
-                scheduler.wait_for_log(f'"Calculated node\'s final score for pod" pod="{case}/pending"')
+        ranked = {case for case, nodes in list(feasible.items()) if len(nodes) > 1}
+        wait_for(lambda: ranked <= set(RANKED_LINE.findall(scheduler.log)), "the last scores")
         scheduler.stop()
     for case, plugin, node, score in SCORE_LINE.findall(scheduler.log):
         scores[case][plugin].setdefault(node, int(score))
-    return {case.name: feasible.get(case.name, set()) for case in cases}, scores
+    volumes = defaultdict(dict)
+    for volume, claim, node, case in MATCH_LINE.findall(scheduler.log):
+        volumes[case, node].setdefault(claim, volume)
+    return {case.name: feasible.get(case.name, set()) for case in cases}, scores, volumes
 
 
 def run_batch(seeds):
@@ -122,8 +126,10 @@ def run_batch(seeds):
             list(pool.map(lambda case: create(plane.api, case), cases))
         objects = stored_objects(plane.api, cases)
         listed = {kind: plane.api.get(path)["kind"] for (_, kind), path in RESOURCES.items()}
-        feasible, scores = ask_kube_scheduler(plane, cases)
-    return SimpleNamespace(cases=cases, objects=objects, listed=listed, feasible=feasible, scores=scores)
+        feasible, scores, volumes = ask_kube_scheduler(plane, cases)
+    return SimpleNamespace(
+        cases=cases, objects=objects, listed=listed, feasible=feasible, scores=scores, volumes=volumes
+    )
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +137,7 @@ def batches():
     return [run_batch(range(first, min(first + BATCH, CASES))) for first in range(0, CASES, BATCH)]
 
 
-def numafit_accepts(objects, node):
+def plan_on(objects, node):
     """The other nodes stay, with their labels and pods, but have no room for one more."""
     planner = numafit.Planner()
     for manifest in objects:
@@ -140,7 +146,7 @@ def numafit_accepts(objects, node):
         planner.apply(manifest)
     (decision,) = planner.schedule().to_dict()["pods"]
     assert decision["node"] in (node, None)
-    return decision["node"] == node
+    return decision
 
 
 def names_of(case):
@@ -155,12 +161,24 @@ def judged_cases(batches):
 def test_a_node_is_feasible_exactly_when_kube_scheduler_finds_it_so(batches):
     disagreements, nodes, feasible = {}, 0, 0
     for case, objects, theirs in judged_cases(batches):
-        ours = {node for node in names_of(case) if numafit_accepts(objects, node)}
+        ours = {node for node in names_of(case) if plan_on(objects, node)["node"]}
         if ours - theirs if LAXER & set(case.rules) else ours != theirs:
             disagreements[case.name] = case.rules, f"only ours: {ours - theirs}", f"only theirs: {theirs - ours}"
         nodes, feasible = nodes + len(case.nodes), feasible + len(theirs)
     print(f"\n{CASES} cases, {nodes} nodes, {feasible} feasible; {len(disagreements)} cases disagree")
     assert disagreements == {}
+
+
+def test_each_claim_gets_the_volume_that_kube_scheduler_picks_on_that_node(batches):
+    ours, theirs = {}, {}
+    for batch in batches:
+        for case, objects, feasible in judged_cases([batch]):
+            for node in feasible if any(each["kind"] == "PersistentVolume" for each in objects) else ():
+                if (decision := plan_on(objects, node))["node"]:
+                    ours[node], theirs[node] = decision.get("volumes", {}), batch.volumes[case.name, node]
+    print(f"\nvolumes compared: {(compared := sum(map(len, theirs.values())))}")
+    assert ours == theirs
+    assert compared >= CASES // 10
 
 
 def test_the_api_server_lists_each_kind_at_our_path(batches):

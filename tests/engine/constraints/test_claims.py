@@ -7,7 +7,6 @@ NODES = node("a"), node("b")
 ON_B = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "host", "operator": "In", "values": ["b"]}]}]}
 DEFAULT = {"storageclass.kubernetes.io/is-default-class": True}
 ONLY_B = [{"matchLabelExpressions": [{"key": "host", "values": ["b"]}]}]
-EXISTING = ", and numafit does not pick among existing volumes; set the claim's volumeName or a volume's claimRef"
 
 
 def storage_class(annotations=None, **fields):
@@ -71,21 +70,6 @@ CASES = {
         ephemeral(),
         {"would exceed the max volume count of disk.test": ["a"]},
     ),
-    "no provisioner": (
-        [claim(), storage_class(provisioner="kubernetes.io/no-provisioner"), volume(storageClassName="fast")],
-        user(),
-        {
-            f"couldn't get a volume for persistentvolumeclaim data: its storage class has no provisioner{EXISTING}": [
-                "a",
-                "b",
-            ]
-        },
-    ),
-    "a claim that selects volumes": (
-        [claim(selector={"matchLabels": {"disk": "ssd"}}), storage_class()],
-        user(),
-        {f"couldn't get a volume for persistentvolumeclaim data: it selects volumes by label{EXISTING}": ["a", "b"]},
-    ),
 }
 
 
@@ -96,7 +80,7 @@ def test_refusals(objects, pending, expected):
 
 def test_pods_that_share_a_claim_stay_together_until_its_volume_exists():
     cluster, first = Cluster(*NODES, claim(), storage_class()), user("first", nodeName="b")
-    assert cluster.index.claims_to_provision(read_pod(first)) == ("data",)
+    assert [pick.volume for pick in cluster.index.picks.choose(read_pod(first), cluster.nodes[1])] == [None]
     cluster.add(first)
     assert cluster.feasible(user()) == ["b"]
     cluster.remove(first)
@@ -104,7 +88,7 @@ def test_pods_that_share_a_claim_stay_together_until_its_volume_exists():
     for manifest in (first, volume(), claim(volumeName="pv")):
         cluster.add(manifest)
     assert cluster.feasible(user()) == ["a", "b"]
-    assert cluster.index.claims_to_provision(read_pod(user())) == ()
+    assert cluster.index.picks.choose(read_pod(user()), cluster.nodes[1]) == ()
 
 
 def test_a_claim_counts_once_before_and_after_it_is_provisioned():

@@ -183,7 +183,7 @@ def test_plain_pods_leave_nothing_behind():
     tracemalloc.start()
     for each in pods:
         cluster.index.refusals(each)
-        cluster.index.add_pod(each, "a")
+        cluster.index.count(each, "a", 1)
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert kept < 8 * len(pods)

@@ -20,7 +20,7 @@ def reserve(cluster: Cluster, assignment: Assignment) -> Bind:
     placement = published(entry, assignment.choice.fit.placement)
     if warnings := tuple(placement_warnings(cluster, pod, entry.state, placement)):
         placement = structs.replace(placement, warnings=placement.warnings + warnings)
-    return Bind(pod, entry.name, placement, cluster.ledger.constraints.claims_to_provision(pod))
+    return Bind(pod, entry.name, placement, cluster.ledger.constraints.picks.of(pod.uid))
 
 
 class BindOrder:

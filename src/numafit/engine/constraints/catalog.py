@@ -1,5 +1,6 @@
 """The storage objects, and what they make of a pod's claims."""
 
+from collections.abc import Iterator
 from typing import TypeAlias, TypeVar
 
 from numafit.model.constraints import ClaimUse, VolumeId
@@ -57,14 +58,27 @@ class Catalog:
         """The volume that the claim names, or one reserved for it, which Kubernetes binds without a scheduler."""
         if claim.spec.volume:
             return self.volumes.get(claim.spec.volume)
-        reserved = self._reserved.get(claim.key, {}).values()
-        return next((volume for volume in reserved if volume.claim_uid in ("", claim.uid)), None)
+        return next((volume for volume in self._reserved.get(claim.key, {}).values() if _awaits(volume, claim)), None)
+
+    def claims_of(self, pod: Pod) -> Iterator[tuple[ClaimUse, PersistentVolumeClaim]]:
+        return ((use, claim) for use in pod.constraints.claims if (claim := self.claim(pod, use)))
+
+    def late_class(self, claim: PersistentVolumeClaim) -> StorageClass | None:
+        """Its class, if the claim waits for a scheduler to choose its volume."""
+        found = None if claim.spec.volume else self.class_of(claim)
+        return found if found and found.late_binding else None
 
     def volume_id(self, claim: PersistentVolumeClaim) -> VolumeId | None:
         if volume := self.volumes.get(claim.spec.volume):
             return volume.id
         storage_class = self.class_of(claim)
         return VolumeId(storage_class.driver, f"claim {claim.key}") if storage_class and storage_class.driver else None
+
+
+def _awaits(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
+    # kube-scheduler sees only the claim's own class. The controller, which a typed claim has yet to meet, sees all.
+    in_class = volume.storage_class == claim.spec.storage_class or not claim.uid
+    return volume.is_reserved_for(claim) and (not volume.size or (in_class and volume.can_hold(claim.spec)))
 
 
 def implied_claim(pod: Pod, use: ClaimUse) -> PersistentVolumeClaim | None:

@@ -34,6 +34,7 @@ class ConstraintIndex:
         self._affinities = PodAffinities(self._pod_counts)
         self._exclusives = Exclusives()
         self._volumes = Volumes()
+        self.picks = self._volumes.picks
         self._images = Images()
         self.network = Network()
         self._closed: NodeCounts[Refusal] = NodeCounts()
@@ -97,10 +98,6 @@ class ConstraintIndex:
             found["imagelocality"] = images
         first = feasible.argmax()
         return {name: scores for name, scores in found.items() if (feasible & (scores != scores[first])).any()}
-
-    def claims_to_provision(self, pod: Pod) -> tuple[str, ...]:
-        """The pod's late-binding claims that have no volume yet. Each must name the pod's node before the Binding."""
-        return self._volumes.to_provision(pod) if pod.constraints.claims else ()
 
     def _pre_filter(self, pod: Pod) -> Refusal | None:
         if unknown := pod.constraints.unknown:

@@ -134,6 +134,8 @@ class Ledger:
     def place(self, pod: Pod, node: str, placement: Placement | None) -> None:
         (entry := self._editing(node)).add(PodInfo(pod, placement))
         self._count(self.node_of, pod, entry, 1)
+        if pod.constraints.claims and not pod.node:
+            self._pick_volumes(pod, entry.node)
         self.devices.set_gone(pod, None)
         self.devices.plan(pod.uid, placement.claims if placement else (), placed=True)
 
@@ -151,6 +153,8 @@ class Ledger:
     def remove(self, uid: str, *, may_run_on: bool = False) -> None:
         """A pod that `may_run_on`, as a force-deleted one does, keeps its CPUs until the report drops it."""
         entry = self._editing(self.node_of[uid].name)
+        if (pod := entry.pods[uid].pod).constraints.claims:
+            self._pick_volumes(pod, None)
         self._count(self.node_of, pod := entry.remove(uid, may_run_on=may_run_on), entry, -1)
         self.devices.plan(uid, ())
         if pod.node:  # inside an overlay, the question is what its end would free
@@ -169,6 +173,8 @@ class Ledger:
         entry.nominated[pod.uid] = Nomination(pod, placement, next(self._turns))
         entry.charge(pod, 1)
         self._count(self.nominated_to, pod, entry, 1)
+        if pod.constraints.claims:
+            self._pick_by_priority(pod, entry)
         self.devices.plan(pod.uid, placement.claims)
 
     def drop_nomination(self, uid: str) -> None:
@@ -176,12 +182,32 @@ class Ledger:
             pod = self._editing(entry.name).nominated.pop(uid).pod
             entry.charge(pod, -1)
             self._count(self.nominated_to, pod, entry, -1)
+            if pod.constraints.claims:
+                self._pick_volumes(pod, None)
             self.devices.plan(uid, ())
 
     def nominations(self, uids: Iterable[str]) -> list[tuple[str, Nomination]]:
         """With their nodes, in the order in which they were made."""
         found = [(entry.name, entry.nominated[uid]) for uid in uids if (entry := self.nominated_to.get(uid))]
         return sorted(found, key=lambda pair: pair[1].turn)
+
+    def _pick_volumes(self, pod: Pod, node: Node | None) -> None:
+        """None gives them up. An undo brings back the very same ones, since their writes may be under way."""
+        picks = self._constraints.picks
+        self._on_undo(picks.hold, pod.uid, picks.of(pod.uid))
+        picks.hold(pod.uid, picks.choose(pod, node) if node else ())
+
+    def _pick_by_priority(self, pod: Pod, entry: NodeInfo) -> None:
+        """Volumes that are kept for one nominated pod are not kept from a more important one."""
+        self._pick_volumes(pod, entry.node)
+        if all(pick.volume for pick in self._constraints.picks.of(pod.uid)):
+            return
+        nominated = ((home.nominated[uid].pod, home.node) for uid, home in self.nominated_to.items())
+        lower = [pair for pair in nominated if (pair[0].priority or 0) < (pod.priority or 0)]
+        for each, _ in (*lower, (pod, entry.node)):
+            self._pick_volumes(each, None)
+        for each, node in ((pod, entry.node), *lower):
+            self._pick_volumes(each, node)
 
     def _editing(self, name: str) -> NodeInfo:
         entry = self.entries.get(name) or self.entries.setdefault(name, NodeInfo(name))

@@ -8,9 +8,18 @@ from msgspec import Meta, Struct, field
 from numafit.engine.constraints import ClusterObject
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.formats.core.selectors import LabelSelector, NodeSelector, Scalar, label_selector, node_terms, one_of
-from numafit.formats.core.volumes import CSI_DRIVERS, ClaimFields, CloudSource, claim_spec
+from numafit.formats.core.volumes import CSI_DRIVERS, OLD_CLASS, ClaimFields, CloudSource, claim_spec
 from numafit.formats.parsing.schema import Document, Metadata, at, convert, text_of, texts
-from numafit.model.constraints import NOTHING, Namespace, NodeTerm, Operator, Requirement, Selector, VolumeId
+from numafit.model.constraints import (
+    FILESYSTEM,
+    NOTHING,
+    Namespace,
+    NodeTerm,
+    Operator,
+    Requirement,
+    Selector,
+    VolumeId,
+)
 from numafit.model.resources import Quantity, parse_quantity
 from numafit.model.storage import (
     SELECTED_NODE,
@@ -59,35 +68,50 @@ class _VolumeSpec(CloudSource, rename="camel"):
     csi: _Csi | None = None
     node_affinity: _VolumeAffinity = field(default_factory=_VolumeAffinity)
     claim_ref: _ClaimRef | None = None
+    storage_class_name: str = ""
+    capacity: dict[str, Quantity] = {}
+    access_modes: list[str] = []
+    volume_mode: str = FILESYSTEM
+    volume_attributes_class_name: str = ""
+
+
+class _Status(Struct):
+    phase: str = ""
 
 
 class _Volume(_Object):
     spec: _VolumeSpec
+    status: _Status = field(default_factory=_Status)
 
 
 def read_volume(document: Document) -> PersistentVolume:
     found = convert(document, _Volume)
-    spec, labels, claim = found.spec, texts(found.metadata.labels), found.spec.claim_ref
+    meta, spec, labels, claim = found.metadata, found.spec, texts(found.metadata.labels), found.spec.claim_ref
     terms = node_terms(spec.node_affinity.required, "spec.nodeAffinity.required")
     zones = ((key, frozenset(map(str.strip, labels[key].split("__")))) for key in ZONE_LABELS if key in labels)
     return PersistentVolume(
-        name=found.metadata.name,
+        name=meta.name,
         id=VolumeId(spec.csi.driver, text_of(spec.csi.volume_handle)) if spec.csi else spec.migrated,
         # Kubernetes tests a volume against the node's labels alone, so matchFields has no effect.
         affinity=None if terms is None else tuple(NodeTerm(term.labels) for term in terms),
         zones=tuple((key, values) for key, values in zones if "" not in values),
         claim=f"{claim.namespace}/{claim.name}" if claim else "",
         claim_uid=claim.uid if claim else "",
+        storage_class=text_of(meta.annotations.get(OLD_CLASS, spec.storage_class_name)),
+        size=at("spec.capacity.storage", parse_quantity, spec.capacity.get("storage", 0)),
+        access_modes=frozenset(spec.access_modes),
+        volume_mode=spec.volume_mode,
+        attributes_class=spec.volume_attributes_class_name,
+        labels=labels,
+        # The controller would make a volume available that was never stored.
+        available=found.status.phase == "Available" or not (found.status.phase or meta.uid),
+        terminating=meta.deletion_timestamp is not None,
     )
-
-
-class _ClaimStatus(Struct):
-    phase: str = ""
 
 
 class _Claim(_Object):
     spec: ClaimFields
-    status: _ClaimStatus = field(default_factory=_ClaimStatus)
+    status: _Status = field(default_factory=_Status)
 
 
 def read_claim(document: Document) -> PersistentVolumeClaim:

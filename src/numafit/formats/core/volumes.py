@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from numafit.formats.core.selectors import Scalar
+from numafit.formats.core.selectors import LabelSelector, Scalar, label_selector
 from numafit.formats.parsing.schema import Metadata, at, text_of
-from numafit.model.constraints import ClaimSpec, ClaimUse, Disk, VolumeId
+from numafit.model.constraints import EVERYTHING, FILESYSTEM, ClaimSpec, ClaimUse, Disk, VolumeId
 from numafit.model.resources import Quantity, parse_quantity
 
 VOLUME_KEYS = frozenset(
@@ -25,7 +25,7 @@ CSI_DRIVERS = {
 }
 """The drivers that have taken over Kubernetes' built-in volume plugins."""
 
-_OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
+OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
 
 
 class _CloudDisk(Struct, rename="camel"):
@@ -62,7 +62,9 @@ class ClaimFields(Struct, rename="camel"):
     access_modes: list[str] = []
     resources: _Resources = field(default_factory=_Resources)
     volume_name: str = ""
-    selector: dict[str, Any] | None = None
+    selector: LabelSelector | None = None
+    volume_mode: str = FILESYSTEM
+    volume_attributes_class_name: str = ""
 
 
 class _EphemeralTemplate(Struct):
@@ -100,11 +102,13 @@ class Volume(CloudSource, rename="camel"):
 
 def claim_spec(found: ClaimFields, annotations: Mapping[Any, Any], path: str) -> ClaimSpec:
     return ClaimSpec(
-        storage_class=text_of(annotations[_OLD_CLASS]) if _OLD_CLASS in annotations else found.storage_class_name,
+        storage_class=text_of(annotations[OLD_CLASS]) if OLD_CLASS in annotations else found.storage_class_name,
         size=at(f"{path}.resources.requests.storage", parse_quantity, found.resources.requests.get("storage", 0)),
-        one_pod="ReadWriteOncePod" in found.access_modes,
+        access_modes=frozenset(found.access_modes),
         volume=found.volume_name,
-        selects=found.selector is not None,
+        selector=label_selector(found.selector, f"{path}.selector") if found.selector else EVERYTHING,
+        volume_mode=found.volume_mode,
+        attributes_class=found.volume_attributes_class_name,
     )
 
 

@@ -1,5 +1,6 @@
 """The fields of volumes and of the storage objects."""
 
+from numafit.formats.core.volumes import OLD_CLASS
 from numafit.formats.fields.rules import Handling, Part, Unmet, each, keyed, metadata, whole_object
 from numafit.model.storage import SELECTED_NODE
 
@@ -14,13 +15,10 @@ _UNCOUNTED = (
     "azureFile cephfs fc flexVolume flocker glusterfs hostPath nfs photonPersistentDisk quobyte scaleIO storageos "
     "vsphereVolume"
 )
-_CLAIM_KEYS = keyed(
-    each(Handling.READ, f"{SELECTED_NODE} pv.kubernetes.io/bind-completed volume.beta.kubernetes.io/storage-class")
-)
+_CLAIM_KEYS = keyed(each(Handling.READ, f"{SELECTED_NODE} pv.kubernetes.io/bind-completed {OLD_CLASS}"))
 CLAIM_SPEC = Part(
-    read="storageClassName accessModes volumeName selector",
-    # They choose among existing volumes, which numafit never does, or are for the provisioner.
-    harmless="dataSource dataSourceRef volumeAttributesClassName volumeMode",
+    read="storageClassName accessModes volumeName selector volumeMode volumeAttributesClassName",
+    harmless="dataSource dataSourceRef",
     resources=Part(read="requests", harmless="limits"),
 )
 CLAIM = whole_object(
@@ -47,11 +45,11 @@ VOLUME = Part(
     **_CLOUD_DISKS,
 )
 PERSISTENT_VOLUME = whole_object(
-    harmless="status",
+    keys=keyed(each(Handling.READ, OLD_CLASS)),
+    status=Part(read="phase", harmless="lastPhaseTransitionTime message reason"),
     spec=Part(
-        read="nodeAffinity",
-        harmless=f"{_UNCOUNTED} iscsi local rbd mountOptions persistentVolumeReclaimPolicy "
-        "accessModes capacity storageClassName volumeAttributesClassName volumeMode",
+        read="nodeAffinity storageClassName capacity accessModes volumeMode volumeAttributesClassName",
+        harmless=f"{_UNCOUNTED} iscsi local rbd mountOptions persistentVolumeReclaimPolicy",
         closed=True,
         csi=Part(
             read="driver volumeHandle",
