@@ -69,6 +69,10 @@ def test_a_stateful_set_gets_a_disk_for_each_replica_while_they_last():
         "db-2": (None, None),
     }
     assert "claim data-db-1 gets volume b1" in prose("plan", manifests=manifests)
+    assert "claim data-db-1 gets volume b1" in prose("plan", "-o", "html", manifests=manifests)
+    assert "Volumes: b1 for data-db-1" in prose("explain", "db-1", manifests=manifests)
+    assert data("explain", "db-0", manifests=manifests)["volumes"] == {"data-db-0": "a1"}
+    assert "volumes" not in data("explain", "db-0", manifests=(*NODES, manifests[-1]))
     assert "free persistentvolume for claim data-db-2" in prose("explain", "db-2", manifests=manifests)
 
 

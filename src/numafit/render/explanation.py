@@ -39,7 +39,7 @@ def explanation_as_data(found: Placed | Waiting) -> dict[str, Any]:
             "ranking": msgspec.to_builtins(found.ranking),
             "confirmation": confirmation,
             "preempts": list(found.preempts),
-        }
+        } | ({"volumes": found.volumes} if found.volumes else {})
         return head | {"node": found.node} | as_data(found.placement, found.devices) | rest
     return head | {
         "node": None,
@@ -70,6 +70,8 @@ def _placed(found: Placed) -> Iterator[RenderableType]:
     yield from _heading(pod, f"{'is' if pod.node else 'would be'} on {found.node}{where}.", "green")
     yield from ("", _cpusets(placement), "") if placement.containers else ("",)
     yield from _devices(found)
+    if found.volumes:
+        yield Prose(some_of([f"{volume} for {claim}" for claim, volume in found.volumes.items()], 8), label="Volumes: ")
     if found.preempts:
         yield Prose(some_of([short_name(key) for key in found.preempts], 8), "red", label="Preempts: ")
     for warning in placement.warnings:

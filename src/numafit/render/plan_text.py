@@ -61,13 +61,17 @@ def _table(placed: Sequence[PlanEntry]) -> Columns:
         for each in replicas[:shown]:
             cells = cells_held(each.placement) or "-"
             table.add(short_name(each.pod.key), each.node or "", cells, cpus_held(each.placement))
-            for claim, volume in each.volumes.items():
-                table.remark(f"claim {claim} gets volume {volume}")
+            for remark in volume_remarks(each):
+                table.remark(remark)
             _remarks(table, [each])
         if rest := replicas[shown:]:
             table.remark(f"and {len(rest)} more of {owner}, on {counted(len({each.node for each in rest}), 'node')}")
             _remarks(table, rest)
     return table
+
+
+def volume_remarks(outcome: PlanEntry) -> list[str]:
+    return [f"claim {claim} gets volume {volume}" for claim, volume in outcome.volumes.items()]
 
 
 def _remarks(table: Columns, outcomes: Sequence[PlanEntry]) -> None:

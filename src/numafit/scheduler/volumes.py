@@ -98,6 +98,8 @@ class VolumeBinder:
         volume = read_volume(document)
         if volume.is_reserved_for(claim) and volume.claim_uid:
             return None
+        if claim.spec.volume not in ("", volume.name):
+            raise NumafitError(f"persistentvolumeclaim {claim.name} was meanwhile given the volume {claim.spec.volume}")
         if asked or not (volume.is_reserved_for(claim) or volume == picked):
             raise NumafitError(f"persistentvolume {volume.name} was meanwhile taken or changed")
         meta = _version(document) | ({} if volume.claim else {"annotations": {_BY_CONTROLLER: "yes"}})

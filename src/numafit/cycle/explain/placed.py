@@ -52,6 +52,7 @@ class Placed(Struct, frozen=True):
     preempts: tuple[str, ...] = ()  # in a plan
     devices: tuple[HeldDevice, ...] = ()
     topology: Topology | None = None  # None without a report
+    volumes: dict[str, str] = {}  # by claim
 
 
 def explain_placed(cluster: Cluster, pod: Pod) -> Placed:
@@ -68,6 +69,7 @@ def explain_placed(cluster: Cluster, pod: Pod) -> Placed:
         *_confirmation(entry, pod),
         devices=held_devices(cluster.ledger, entry, holding, pod.name),
         topology=entry.report.topology if entry.report else None,
+        volumes=cluster.ledger.constraints.picks.mounted_by(pod),
     )
 
 

@@ -30,6 +30,12 @@ class VolumePicks:
         """The one that it names, that is reserved for it, or that another pod has picked for it."""
         return self._catalog.volume_of(claim) or next((pick.volume for pick in self._picks_for(claim)), None)
 
+    def mounted_by(self, pod: Pod) -> dict[str, str]:
+        """By claim, the volume that it has or is about to get."""
+        found = ((claim, self.volume_of(claim)) for _, claim in self._catalog.claims_of(pod))
+        # A plan makes up a volume, named by the claim's key, where the files lack its class.
+        return {claim.name: volume.name for claim, volume in found if volume and volume.name != claim.key}
+
     def choosing(self, claims: Iterable[PersistentVolumeClaim]) -> dict[str, ClaimSpec]:
         """By key, those that may take any free volume, in the order in which they choose: the smallest first."""
         return {

@@ -17,7 +17,7 @@ from numafit.render.device_tree import DeviceLine, device_lines
 from numafit.render.fleet import NodeView, fleet_view
 from numafit.render.machine_view import NO_KNOWN_CELL, machine_view
 from numafit.render.marks import assign_marks
-from numafit.render.plan_text import PlanEntry, by_reason, summary
+from numafit.render.plan_text import PlanEntry, by_reason, summary, volume_remarks
 from numafit.render.pods import asks, cells_held, cpus_held, short_name
 
 
@@ -105,7 +105,10 @@ def _node(
 
 def _news(outcome: PlanEntry) -> dict[str, Any]:
     preempts = [f"preempts {short_name(key)}" for key in outcome.preempts]
-    return {"asks": asks(outcome.pod.request), "remarks": [*preempts, *outcome.placement.warnings]}
+    return {
+        "asks": asks(outcome.pod.request),
+        "remarks": [*preempts, *volume_remarks(outcome), *outcome.placement.warnings],
+    }
 
 
 def _amounts(stock: Stock) -> list[str]:
