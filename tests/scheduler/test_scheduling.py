@@ -159,14 +159,16 @@ def test_an_unreadable_object_harms_only_itself_and_frees_nothing(live):
     assert live.bound("c")["spec"]["nodeName"] == "bad-pod"
 
 
-def test_a_huge_annotation_harms_only_its_own_pod(live):
+def test_a_huge_annotation_harms_only_its_own_pod_or_node(live):
     live.add_machine()
-    live.create(pod("deep", nodeName="m", annotations={"numafit.io/placement": "[" * 100_000}))
+    live.add_machine("closed")  # what "deep" holds there is unknown
+    live.create(pod("deep", nodeName="closed", annotations={"numafit.io/placement": "[" * 100_000}))
     live.create(pod("wide", nodeName="m", annotations={"cpuset": '{"app": {"0": {"elems": {"99999999999": {}}}}}'}))
     live.create(pod("long", annotations={"numafit.io/policy": "x" * 200_000}), pod("sound", 4))
     live.start()
     assert len(condition(live.refused("long", "unknown value"))["message"]) < 1000
-    assert exclusive_cpus(live.bound("sound")).bit_count() == 4
+    sound = live.bound("sound")
+    assert (sound["spec"]["nodeName"], exclusive_cpus(sound).bit_count()) == ("m", 4)
 
 
 def test_metrics_show_a_misprediction_free_memory_and_stranded_devices(live):
