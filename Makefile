@@ -9,6 +9,7 @@ IMAGE ?= localhost/numafit:$(VERSION)
 
 demo: .venv/.runtime
 	$(BIN)/numafit plan -f examples/cluster.yaml -f examples/workloads.yaml
+	$(BIN)/numafit plan -f examples/gpus.yaml
 
 test: .venv/.development
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)

@@ -1,12 +1,19 @@
 """The readers of `resource.k8s.io`, and device selectors."""
 
+import os
+import random
+from collections import Counter
+
 import pytest
 
+from numafit.admin.snapshot_fields import reduced
 from numafit.formats.dra import READERS, cel
 from numafit.formats.dra.slices import read_slice
 from numafit.formats.kinds import kind_of
 from numafit.model.errors import InputError
 from tests.support import dra
+from tests.support.dra_cases import FEATURES, ClaimCase
+from tests.support.manifests import plan
 
 OWN = f"device.attributes['{dra.GPU_DRIVER}']"
 MEMORY = f"device.capacity['{dra.GPU_DRIVER}'].memory"
@@ -107,7 +114,42 @@ def test_a_bad_object_is_named_with_its_field(manifest, message):
         read(manifest)
 
 
-def test_a_claim_with_an_unknown_field_still_holds_its_devices():
-    found = read(dra.claim(gpu=dra.ask(newer=1), status=dra.allocated("node", "gpu-0")))
-    assert found.spec.unsupported == "spec.devices.requests[0].exactly.newer"
+def test_a_snapshot_gives_the_same_plan_without_the_drivers_parameters():
+    for case in map(ClaimCase, range(2 * len(FEATURES))):
+        assert plan(*map(reduced, case.objects)) == plan(*case.objects)
+    config = [{"opaque": {"driver": "d", "parameters": {"password": "SECRET"}}}]
+    documents = dra.device_class("c", "d", config=config), dra.claim(config=config), dra.template(config=config)
+    assert "SECRET" not in str(list(map(reduced, documents)))
+
+
+@pytest.mark.parametrize("field", ["newer", "allocationMode"])
+def test_a_stored_claim_of_a_newer_release_still_holds_its_devices(field):
+    found = read(dra.claim(gpu=dra.ask(**{field: "Some"}), meta={"uid": "1"}, status=dra.allocated("node", "gpu-0")))
+    assert found.spec.unsupported == f"spec.devices.requests[0].exactly.{field}"
     assert [str(each.id) for each in found.allocation.devices] == [f"{dra.GPU_DRIVER}/node/gpu-0"]
+
+
+def damaged(value, rng):
+    """With one part, somewhere, gone or of another type."""
+    if not (isinstance(value, dict | list) and value) or rng.random() < 0.1:
+        return rng.choice((None, "", "x", -1, 0, 1.5, True, 10**30, [], {}, [None], [[]], {"x": None}, {1: 2}))
+    copy = value.copy()
+    key = rng.choice(list(copy) if isinstance(copy, dict) else range(len(copy)))
+    copy[key] = damaged(copy[key], rng)
+    if rng.random() < 0.05:
+        del copy[key]
+    return copy
+
+
+def test_a_damaged_object_gives_a_plan_or_an_input_error():
+    outcomes = Counter()
+    for seed in range(int(os.environ.get("NUMAFIT_CLAIM_CASES", "200"))):
+        rng, objects = random.Random(seed), list(ClaimCase(seed).objects)
+        at = rng.randrange(5, len(objects))
+        part = rng.choice([key for key in ("spec", "status") if objects[at].get(key)])
+        objects[at] = objects[at] | {part: damaged(objects[at][part], rng)}
+        try:
+            outcomes[bool(plan(*objects))] += 1
+        except InputError:
+            outcomes["refused"] += 1
+    assert min(outcomes[True], outcomes["refused"]) > 20

@@ -64,6 +64,8 @@ class ClaimCase:
         self.claims = [self._claim(f"claim-{n}") for n in range(1 + self.has("several-claims"))]
         if self.has("extended") and rng.random() < 0.6:
             self.claims = []
+        if comparable and self.claims:  # 1.34 refuses a pod's own claims beside a device plugin's extended resource
+            self.offered = dict.fromkeys(self.nodes, 0)
         self.extended = rng.randint(1, 3) * self.has("extended")
         self.sharing = rng.sample(self.held, 1) if self.held and self.has("allocated") else []
         names = [each["metadata"]["name"] for each in (*self.claims, *self.sharing)]
@@ -151,7 +153,10 @@ class ClaimCase:
             term = {"matchExpressions": [{"key": self.name, "operator": "In", "values": [rng.choice("xy")]}]}
             return {"nodeSelector": {"nodeSelectorTerms": [term]}}
 
-        reach = rng.choice((in_zone(), in_zone(), {"allNodes": True}, {"perDeviceNodeSelection": True}))
+        # To 1.34, a pool is incomplete on a node that reaches only some of its slices, which stops every case's All.
+        reach = rng.choice(
+            (in_zone(), {"allNodes": True}, in_zone() if self.singly else {"perDeviceNodeSelection": True})
+        )
         manifests = self._slices("", rng.randint(1, 3), name, name, generation=2, **reach)
         for each in (d for m in manifests for d in m["spec"]["devices"] if "perDeviceNodeSelection" in reach):
             each |= rng.choice((in_zone(), {"nodeName": rng.choice(self.nodes)}, {"allNodes": True}))

@@ -25,7 +25,7 @@ if __name__ == "__main__":
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--pods", type=int, default=2000)
     parser.add_argument("--claim-nodes", type=int, default=1000)
-    parser.add_argument("--claim-pods", type=int, default=1000)
+    parser.add_argument("--claim-pods", type=int, default=300)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     sys.exit(show([target for part in options.parts for target in PARTS[part](options)]))

@@ -60,6 +60,10 @@ def gaps(cluster: Cluster) -> Iterator[str]:
     yield from sorted({f"{each.too_new}; upgrade numafit" for each in kubelets if each.too_new})
     if any(each.has_cpu_options and not each.static_cpus for each in kubelets):
         yield "a kubelet with cpuManagerPolicyOptions does not start unless cpuManagerPolicy is static; set that too"
+    books, running = cluster.ledger.devices, (pod for pod in cluster.pods.values() if pod.node and not pod.ended)
+    if keys := [pod.key for pod in running if len(books.claims_of(pod)) < len(pod.claims)]:
+        pods = shown(keys[0]) + f" and {len(keys) - 1} more" * (len(keys) > 1)
+        yield f"running pods have claims with no allocation ({pods}), so their devices count as free; add the claims"
     if names := [entry.name for entry in entries if entry.pods and not entry.node]:
         nodes = shown(names[0]) + f" and {len(names) - 1} more" * (len(names) > 1)
         yield f"pods run on nodes that the files do not have ({nodes}); add the nodes, or check the pods' nodeName"

@@ -11,13 +11,14 @@ from numafit.cycle.explain import waiting
 from numafit.cycle.explain.placed import Confirmation, Placed, placed_by_numafit
 from numafit.cycle.explain.remedies import Change, Remedy
 from numafit.cycle.explain.waiting import Waiting
+from numafit.formats.dra.allocation import write_claims
 from numafit.model.cpuset import format_list
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 from numafit.render.device_tree import device_lines
 from numafit.render.fleet import as_data, stocks_as_data
 from numafit.render.fleet_text import STOCK_HEADINGS, stock_rows
-from numafit.render.pods import asks, cells_held, short_name
+from numafit.render.pods import asks, cells_held, claims_held, short_name
 from numafit.render.terminal import draw_devices
 from numafit.render.text import Columns, Prose, counted, joined, some_of
 
@@ -39,6 +40,7 @@ def explanation_as_data(found: Placed | Waiting) -> dict[str, Any]:
             "ranking": msgspec.to_builtins(found.ranking),
             "confirmation": confirmation,
             "preempts": list(found.preempts),
+            **({"claims": write_claims(found.placement.claims)} if found.placement.claims else {}),
         } | ({"volumes": found.volumes} if found.volumes else {})
         return head | {"node": found.node} | as_data(found.placement, found.devices) | rest
     return head | {
@@ -72,6 +74,8 @@ def _placed(found: Placed) -> Iterator[RenderableType]:
     yield from _devices(found)
     if found.volumes:
         yield Prose(some_of([f"{volume} for {claim}" for claim, volume in found.volumes.items()], 8), label="Volumes: ")
+    for claim in claims_held(placement):
+        yield Prose(claim, label="Claim ")
     if found.preempts:
         yield Prose(some_of([short_name(key) for key in found.preempts], 8), "red", label="Preempts: ")
     for warning in placement.warnings:

@@ -9,7 +9,7 @@ from numafit.engine.nodes.ledger import Ledger
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 from numafit.render.fleet import node_view
-from numafit.render.pods import cells_held, cpus_held, short_name
+from numafit.render.pods import cells_held, claims_held, cpus_held, short_name
 from numafit.render.terminal import draw_machine
 from numafit.render.text import Columns, Prose, counted, some_of, spaced
 
@@ -63,6 +63,8 @@ def _table(placed: Sequence[PlanEntry]) -> Columns:
             table.add(short_name(each.pod.key), each.node or "", cells, cpus_held(each.placement))
             for remark in volume_remarks(each):
                 table.remark(remark)
+            for claim in claims_held(each.placement):
+                table.remark(f"claim {claim}")
             _remarks(table, [each])
         if rest := replicas[shown:]:
             table.remark(f"and {len(rest)} more of {owner}, on {counted(len({each.node for each in rest}), 'node')}")

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
+from numafit.formats.dra.allocation import write_claims
 from numafit.model.cpuset import union
 from numafit.model.placement import Placement
 from numafit.model.request import Request
 from numafit.model.resources import CPU, MEMORY, describe_amount
 from numafit.render.marks import short_list
-from numafit.render.text import joined
+from numafit.render.text import joined, some_of
 
 _MOST_WAYS = 4
 
@@ -30,6 +31,12 @@ def asks(request: Request) -> str:
 def cells_held(placement: Placement) -> str:
     """Such as "0,1", or "0 or 1" while its devices are not known."""
     return _either(joined(way.cells) for way in placement.ways)
+
+
+def claims_held(placement: Placement) -> list[str]:
+    """Such as "accel: gpu-0, ib-1"."""
+    claims = write_claims(placement.claims).items()
+    return [f"{name}: {some_of([each['device'] for each in results], 16) or 'no device'}" for name, results in claims]
 
 
 def cpus_held(placement: Placement) -> str:

@@ -32,6 +32,7 @@ def evidence(*manifests, down=(), **changes):
         scheduler_names=("numafit",),
         entries=tuple(cluster.ledger.entries.values()),
         pods=tuple(cluster.pods.values()),
+        devices=cluster.ledger.devices,
         own_pods=REPLICAS,
         has_crd=True,
         leases=(Leadership("ns", "numafit", "s-1"),),

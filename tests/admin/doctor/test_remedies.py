@@ -22,6 +22,7 @@ from numafit.model import kubelet as kubelet_model
 from numafit.model.report import NO_DEVICE_CHECKPOINT
 from numafit.model.resources import parse_quantity
 from tests.admin.doctor.test_checks import NRT, evidence
+from tests.support import dra
 from tests.support.commands import prose
 from tests.support.helm import rendered
 from tests.support.manifests import GPU, machine, node, plan, pod
@@ -145,6 +146,10 @@ def upgrade(site):
     kubelet_model.NEWEST_RELEASE = (1, 99)
 
 
+def gpu_slice(attributes, **details):
+    return dra.resource_slice("node", [dra.device("gpu", attributes)], **details)
+
+
 # What a person does on reading each phrase, in the order of the remedy. Where it only says where to look, the step
 # mends the cause that they find there.
 STEPS = {
@@ -177,6 +182,9 @@ STEPS = {
     r"^upgrade numafit$": upgrade,
     r"fill their memory channels": lambda site: site.hardware.pop("memory"),
     r"check its numa_node": lambda site: site.hardware.update(devices=[0]),
+    r"delete one claim's pods": lambda site: site.others.pop(),  # and the controller then frees the claim
+    r"restart the driver|publishes numaNode": lambda site: site.others.append(gpu_slice({dra.CELL: 0})),
+    r"claim them from it, or remove it": change(others=[]),
     r"free the disk": lambda site: site.agent.pop("warnings"),
 }
 
@@ -201,6 +209,10 @@ CASES = [
     ("admission", {"values": {"admissionPolicies": {"enabled": False}}}),
     ("bypassed", {"others": STRAY}),
     ("bypassed", {"others": STRAY, "values": {"webhook": {"enabled": True}}}),
+    ("two-owners", {"others": [dra.claim(name, status=dra.allocated("node", "gpu")) for name in "ab"]}),
+    ("device-pools", {"others": [gpu_slice({dra.CELL: 0}, slices=2)]}),
+    ("claimed-device-affinity", {"others": [gpu_slice({})]}),
+    ("binding", {"others": [gpu_slice({}, driver="dra.cpu")]}),
     ("waiting", {"others": [pod("p", 100, schedulerName="numafit")]}),
     ("network", {"others": [hypernode("spine", 2, "rack")]}),
     ("unread", {"unread": ("Node x: bad; correct the object",)}),

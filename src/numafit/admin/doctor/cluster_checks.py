@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from numafit.admin.doctor.claim_checks import check_claims
 from numafit.admin.doctor.evidence import Evidence
 from numafit.admin.doctor.findings import Finding, Severity, not_ready, worst_first
 from numafit.kube.leases import election_name
@@ -16,7 +17,7 @@ _POLICIES = {
 
 
 def check_cluster(evidence: Evidence) -> tuple[Finding, ...]:
-    checks = (_scheduler, _reports, _versions, _admission, _bypassed, _waiting, _network, _unread)
+    checks = (_scheduler, _reports, _versions, _admission, _bypassed, check_claims, _waiting, _network, _unread)
     return worst_first(finding for check in checks for finding in check(evidence))
 
 

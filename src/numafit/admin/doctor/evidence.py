@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from numafit.engine.allocators.dra.books import DeviceBooks
 from numafit.engine.nodes.node_info import NodeInfo
 from numafit.model.pod import Pod
 
@@ -30,6 +31,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     scheduler_names: tuple[str, ...]  # those that were given, then that scheduler's others
     entries: tuple[NodeInfo, ...]
     pods: tuple[Pod, ...]
+    devices: DeviceBooks
     own_pods: tuple[OwnPod, ...]
     has_crd: bool | None
     leases: tuple[Leadership, ...] | None

@@ -33,7 +33,7 @@ def check_node(entry: NodeInfo, agent_pod: OwnPod | None) -> NodeDiagnosis:
     machine = state.machine
     if state.no_binding:
         # A cluster may leave nodes without an agent on purpose. One whose agent has failed was meant to pin.
-        level = Severity.PROBLEM if report.agent else Severity.WARNING
+        level = Severity.PROBLEM if report.agent and not entry.cpu_driver else Severity.WARNING
         findings.append(Finding(level, "binding", f"it takes no pinned pods: {state.no_binding}"))
     findings += _conflicts(entry, report)
     findings += _pinning(report, machine) if machine.mode is Mode.PIN else _predicting(report, machine)

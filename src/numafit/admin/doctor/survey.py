@@ -36,6 +36,7 @@ async def survey(kubeconfig: Path | None, context: str | None, scheduler_names: 
     return Evidence(
         scheduler_names=tuple(dict.fromkeys(name for names in schedulers for name in names)),
         entries=tuple(ledger.entries.values()),
+        devices=ledger.devices,
         pods=tuple(obj for _, obj in live.objects() if isinstance(obj, Pod)),
         own_pods=tuple(map(_own_pod, own_pods)),
         has_crd=None if NODE_TOPOLOGIES in live.forbidden else NODE_TOPOLOGIES not in live.unserved,

@@ -187,7 +187,7 @@ def read_resource_claim(document: Document) -> ResourceClaim:
     return ResourceClaim(
         namespace=namespace,
         name=meta.name,
-        spec=_spec(_json(found.spec), "spec"),
+        spec=_claim_spec(found),
         uid=meta.uid,
         resource_version=str(meta.resource_version),
         finalizers=meta.finalizers,
@@ -207,6 +207,16 @@ def read_resource_claim(document: Document) -> ResourceClaim:
             if condition.status in ("True", True)
         ),
     )
+
+
+def _claim_spec(found: _ResourceClaimObject) -> DeviceClaimSpec:
+    try:
+        return _spec(_json(found.spec), "spec")
+    except InputError as error:
+        if not found.metadata.uid:
+            raise
+        # A newer API server may accept what this reader does not, and the claim's devices must still count.
+        return DeviceClaimSpec(unsupported=str(error).partition(":")[0])
 
 
 class _TemplateSpec(Struct):

@@ -2,7 +2,7 @@
 
 from numafit.formats.dra import GROUP
 from numafit.formats.dra.claims import EXTENDED_ANNOTATION
-from numafit.formats.fields.rules import Handling, Part, Unmet, keyed, whole_object
+from numafit.formats.fields.rules import Handling, Part, Unmet, keyed, metadata, whole_object
 
 _CONFIG = Part(read="requests", opaque=Part(read="driver", harmless="parameters"))
 _CLAIM_SPEC = Part(devices=Part(read="requests constraints", config=_CONFIG))
@@ -13,8 +13,14 @@ _RESULT = Part(
 _CLAIM_STATUS = Part(
     read="reservedFor",
     allocation=Part(read="nodeSelector allocationTimestamp", devices=Part(results=_RESULT, harmless="config")),
-    harmless="devices",  # only a Binding waits for their conditions
+    devices=Part(
+        read="driver pool device",
+        harmless="data networkData shareID",
+        conditions=Part(read="type status", harmless="lastTransitionTime message observedGeneration reason"),
+    ),
 )
+_CLAIM_METADATA = metadata(keyed({EXTENDED_ANNOTATION: Handling.READ}))
+_CLAIM_METADATA.rules["finalizers"] = Handling.READ
 _FOR_THE_CLAIM = Part(closed=False, labels=keyed(), annotations=keyed())
 _WIDER = Unmet("the rule taints every device that its driver, pool and device select")
 _TAINTED = Part(read="driver pool device", deviceClassName=_WIDER, selectors=_WIDER)
@@ -23,8 +29,6 @@ FIELDS = {
     (GROUP, "DeviceClass"): whole_object(spec=Part(read="selectors extendedResourceName", config=_CONFIG)),
     (GROUP, "ResourceSlice"): whole_object(read="spec"),
     (GROUP, "DeviceTaintRule"): whole_object(spec=Part(read="taint", deviceSelector=_TAINTED), harmless="status"),
-    (GROUP, "ResourceClaim"): whole_object(
-        keys=keyed({EXTENDED_ANNOTATION: Handling.READ}), spec=_CLAIM_SPEC, status=_CLAIM_STATUS
-    ),
+    (GROUP, "ResourceClaim"): whole_object(metadata=_CLAIM_METADATA, spec=_CLAIM_SPEC, status=_CLAIM_STATUS),
     (GROUP, "ResourceClaimTemplate"): whole_object(spec=Part(spec=_CLAIM_SPEC, metadata=_FOR_THE_CLAIM)),
 }
