@@ -80,17 +80,27 @@ def _json(text: str) -> object:
 
 
 def unknown_fields(value: object, part: Part, path: str = "") -> Iterator[UnknownField]:
-    if not isinstance(value, Mapping):
+    if _is_known(value, part) or not isinstance(value, Mapping):
         return
     for key, item in value.items():
         if key in part.leaves:
             continue
         if not isinstance(child := part.rules.get(key), Part):
             yield UnknownField(path, str(key), part)
-        elif not child.closed or (type(item) is dict and child.leaves.issuperset(item)):
-            continue
         elif isinstance(item, list):
             for index, each in enumerate(item):
                 yield from unknown_fields(each, child, f"{path}{key}[{index}].")
         else:
             yield from unknown_fields(item, child, f"{path}{key}.")
+
+
+def _is_known(value: object, part: Part) -> bool:
+    """The quick way to find nothing."""
+    if not part.closed:
+        return True
+    if type(value) is not dict:
+        return type(value) is list and all(_is_known(item, part) for item in value)
+    for key in value.keys() - part.leaves:
+        if type(child := part.rules.get(key)) is not Part or not _is_known(value[key], child):
+            return False
+    return True
