@@ -1,6 +1,6 @@
 """The type into which each kind's reader converts a manifest."""
 
-from numafit.formats.core import batch, network, node, pod, runtime_class, storage, workloads
+from numafit.formats.core import batch, network, node, pod, queues, runtime_class, storage, workloads
 from numafit.formats.dra import GROUP, claims, slices
 from numafit.formats.reports import nodetopology, numatopology
 from numafit.formats.reports.nrt import read as nrt
@@ -15,7 +15,9 @@ SCHEMAS = {
     ("scheduling.volcano.sh", "PodGroup"): batch._PodGroup,
     ("scheduling.x-k8s.io", "PodGroup"): batch._PodGroup,
     ("scheduling.sigs.k8s.io", "PodGroup"): batch._PodGroup,
-    ("scheduling.volcano.sh", "Queue"): batch._Queue,
+    ("scheduling.volcano.sh", "Queue"): queues._Queue,
+    ("scheduling.x-k8s.io", "ElasticQuota"): queues._ElasticQuota,
+    ("scheduling.sigs.k8s.io", "ElasticQuota"): queues._ElasticQuota,
     ("topology.volcano.sh", "HyperNode"): network._HyperNode,
     ("scheduling.k8s.io", "PriorityClass"): batch._PriorityClass,
     ("policy", "PodDisruptionBudget"): batch._Budget,

@@ -108,8 +108,9 @@ class Cycle:
         nominated = cluster.ledger.nominations(each.uid for each in gang.members)
         # Only new room can help such a pod, so its refusal stays true while others are placed.
         lasts = self._live and not (gang.group or pod.constraints.depends_on_pods)
-        diagnosed = not (lasts and self._delay.hurries(pod.uid, cluster.queue.queued, now))
-        if not (error or gang.group or nominated or proposal):
+        own_turn = nominated or proposal or self._keeps_room(gang, now)
+        diagnosed = not (lasts and self._delay.hurries(pod.uid, cluster.queue.queued, now)) or bool(own_turn)
+        if not (error or gang.group or own_turn or self._uncapped(gang)):
             known = self._rejections.find(pod, now)
             error = None if diagnosed and known is UNDIAGNOSED else known
         if error:
@@ -155,16 +156,27 @@ class Cycle:
         for _, each in nominated:
             ledger.drop_nomination(each.pod.uid)
         earlier = proposal or Proposal({each.pod.uid: (node, each.placement.cells) for node, each in nominated})
-        keep_room = bool(self._live and gang.group and self._timeouts.may_keep_room(gang.group.key, now))
+        keep_room = self._keeps_room(gang, now)
         any_order = self._live and not gang.members[1:]
-        return decide(state, earlier, any_order=any_order, diagnosed=diagnosed, keep_room=keep_room, slice=steps)
+        with self.cluster.quota.uncapped(self._uncapped(gang)):
+            return decide(state, earlier, any_order=any_order, diagnosed=diagnosed, keep_room=keep_room, slice=steps)
+
+    def _keeps_room(self, gang: Gang, now: float) -> bool:
+        """Not for a job's pods above its minimum, which can do without."""
+        elastic = gang.members[0].group and gang.group is None and self.cluster.config.rules.gangs
+        return self._live and not elastic and self._timeouts.may_keep_room(gang.key, now)
+
+    def _uncapped(self, gang: Gang) -> frozenset[str]:
+        """Jobs that are each larger than their queue's share would all wait for ever, so on a second try one may go."""
+        pod = gang.members[0]
+        return self.cluster.quota.idle(pod) if pod.uid in self.cluster.queue.unschedulable else frozenset()
 
     def _start(self, gang: Gang, placed: list[Assignment], now: float) -> Iterator[Decision]:
         self._rejections.changed()
         self._delay.placed(now)
         yield from self._bind_order.send(placed, any_order=not (self._live and gang.members[1:]))
+        self._timeouts.forget(gang.key)
         if gang.group:
-            self._timeouts.forget(gang.group.key)
             self.cluster.queue.retry(pod.uid for pod in gang.members)  # those above the minimum go on alone
 
     def _preempt(self, gang: Gang, result: ScheduleResult, now: float) -> Iterator[Decision]:
@@ -179,7 +191,7 @@ class Cycle:
             cluster.start_eviction(pod, now if self._live else math.inf)
         for each in assignments:
             if each.pod.uid in by_heir or (self._live and each.pod.nominated_node != each.choice.entry.name):
-                yield Preempt(each.pod, each.choice.entry.name, tuple(by_heir.get(each.pod.uid, ())))
+                yield Preempt(each.pod, each.choice.entry.name, tuple(by_heir.get(each.pod.uid, ())), result.reclaims)
         if self._live:
             yield from self._wait(gang, _PREEMPTING, now, assignments)
             return
@@ -196,15 +208,21 @@ class Cycle:
             self.cluster.queue.pass_over([gang.members[0].uid])
             self._delay.put_off(gang.members[0].uid, now)
             return
-        if self._live and gang.group:
-            yield from self._evict(self._timeouts.overdue(gang.group, now), now)
-            self._timeouts.favour(gang.group.key, favoured=bool(kept))
+        first = gang.members[0]
+        self.cluster.room_changed |= first.uid not in self.cluster.queue.unschedulable and bool(
+            self.cluster.quota.idle(first)
+        )
+        if self._live:
+            yield from self._evict(self._timeouts.overdue(gang, now), now)
+            if not (kept or gang.group) and self._keeps_room(gang, now):
+                self._timeouts.note_hopeless(gang.key, now)
+            self._timeouts.favour(gang.key, favoured=bool(kept))
         yield from self._wait(gang, error.adding("Freed room is kept for it.") if kept else error, now, kept)
 
     def _wait(
         self, gang: Gang, error: FitError, now: float, nominated: Sequence[Assignment] = ()
     ) -> Iterator[Decision]:
-        cluster, due = self.cluster, self._timeouts.next_due(gang.members[0].group_key, now)
+        cluster, due = self.cluster, self._timeouts.next_due(gang.key, now)
         for pod in gang.members:
             cluster.drop_nomination(pod.uid)
         for each in nominated:

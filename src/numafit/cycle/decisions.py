@@ -48,6 +48,7 @@ class Preempt(Struct, frozen=True):
     pod: Pod
     node: str
     victims: tuple[Pod, ...]
+    reclaims: bool = False  # for its queue's share, not for its priority
 
 
 class Evict(Struct, frozen=True):

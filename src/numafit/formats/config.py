@@ -19,10 +19,6 @@ CONFIG_MAP_KEY = "volcano-scheduler.conf"
 # What a user loses with each Volcano plugin and action that numafit lacks.
 _LACKING = {
     "conformance": "pods in kube-system are protected from preemption only by their priority",
-    "overcommit": "every PodGroup is let in at once, however full the cluster is",
-    "drf": "jobs are not ordered by their dominant share",
-    "proportion": "queues do not share the cluster by weight; a Queue's capability still holds",
-    "capacity": "a Queue's deserved and guaranteed amounts are not kept; its capability still holds",
     "task-topology": "tasks are not grouped by their affinity annotations; use pod affinity",
     "resource-strategy-fit": "resources are not packed and spread each by its own strategy; use binpack",
     "deviceshare": "GPUs are not shared between pods",
@@ -36,9 +32,9 @@ _LACKING = {
     "extender": "your extender is not called",
 }
 _BUILT_IN = ("pdb",)  # disruption budgets always hold
-_ACTIONS = dict.fromkeys(("enqueue", "allocate", "backfill", "preempt", "gangpreempt"), "") | {
-    "reclaim": "queues do not take room back from each other",
-    "gangreclaim": "queues do not take room back from each other",
+_ACTIONS = dict.fromkeys(
+    ("enqueue", "allocate", "backfill", "preempt", "gangpreempt", "reclaim", "gangreclaim"), ""
+) | {
     "shuffle": "running pods are never moved",
 }
 
@@ -87,7 +83,7 @@ def read_config(document: Document) -> Config:
     if not file.tiers and not file.actions:
         raise InputError("tiers is missing; list the plugins to use, as in Volcano's scheduler configuration")
     warnings: list[str] = []
-    rules = Rules(preempt=_preempts(file.actions, warnings))
+    rules = _rules_of(file.actions, warnings)
     tiers, named = [], set()
     for number, tier in enumerate(file.tiers):
         ranking: dict[str, Plugin] = {}
@@ -99,9 +95,13 @@ def read_config(document: Document) -> Config:
             named.add(entry.name)
             if built := at(f"{path} ({entry.name})", _plugin, entry, given, warnings):
                 plugin, ranks = built
-                rules = plugin.adjust(rules)
+                rules = at(f"{path} ({entry.name})", plugin.adjust, rules)
                 ranking |= {entry.name: plugin} if ranks else {}
         tiers.append(ranking)
+    if rules.reclaim and not rules.sharing:
+        warnings.append(
+            "the action reclaim does nothing, since no plugin gives queues a share; add proportion or capacity"
+        )
     if file.ranking == "summed":
         tiers = [{name: plugin for tier in tiers for name, plugin in tier.items()}]
     if "pci" not in named:
@@ -124,16 +124,17 @@ def _embedded(document: Document) -> str:
     return str(data.get(CONFIG_MAP_KEY) or next(others, ""))
 
 
-def _preempts(actions: str | list[str] | None, warnings: list[str]) -> bool:
+def _rules_of(actions: str | list[str] | None, warnings: list[str]) -> Rules:
     if actions is None:
-        return True
+        return Rules()
     names = [name.strip() for name in (actions.split(",") if isinstance(actions, str) else actions) if name.strip()]
     for name in names:
         if name not in _ACTIONS:
             raise InputError(f"actions: {shown(name)} is unknown; {suggestion(name, _ACTIONS)}")
         if _ACTIONS[name]:
             warnings.append(f"the action {name} is skipped: {_ACTIONS[name]}")
-    return "preempt" in names or "gangpreempt" in names
+    kinds = {name.removeprefix("gang") for name in names}
+    return Rules(preempt="preempt" in kinds, reclaim="reclaim" in kinds)
 
 
 def _plugin(entry: _Entry, given: Document, warnings: list[str]) -> tuple[Plugin, bool] | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from numafit.cycle.cache.cluster import ModelObject
 from numafit.formats import dra
-from numafit.formats.core import batch, storage
+from numafit.formats.core import batch, queues, storage
 from numafit.formats.core.network import read_hypernode
 from numafit.formats.core.node import read_node
 from numafit.formats.core.pod import read_pod
@@ -27,7 +27,9 @@ READERS: dict[Kind, Callable[[Document], ModelObject | None]] = {
     ("scheduling.volcano.sh", "PodGroup"): batch.read_pod_group,
     ("scheduling.x-k8s.io", "PodGroup"): batch.read_pod_group,
     ("scheduling.sigs.k8s.io", "PodGroup"): batch.read_pod_group,
-    ("scheduling.volcano.sh", "Queue"): batch.read_queue,
+    ("scheduling.volcano.sh", "Queue"): queues.read_queue,
+    ("scheduling.x-k8s.io", "ElasticQuota"): queues.read_elastic_quota,
+    ("scheduling.sigs.k8s.io", "ElasticQuota"): queues.read_elastic_quota,
     ("topology.volcano.sh", "HyperNode"): read_hypernode,
     ("scheduling.k8s.io", "PriorityClass"): batch.read_priority_class,
     ("policy", "PodDisruptionBudget"): batch.read_disruption_budget,

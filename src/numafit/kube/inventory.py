@@ -29,6 +29,8 @@ CUSTOM = (  # each kind's versions, in order of preference
     (resources.VOLCANO_QUEUES,),
     (resources.COSCHEDULING_GROUPS,),
     (resources.KOORDINATOR_GROUPS,),
+    (resources.ELASTIC_QUOTAS,),
+    (resources.KOORDINATOR_QUOTAS,),
     (resources.DEVICE_CLASSES,),  # these came with Kubernetes 1.34
     (resources.RESOURCE_SLICES,),
     (resources.RESOURCE_CLAIMS,),

@@ -49,5 +49,7 @@ VOLCANO_GROUPS = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroup
 VOLCANO_QUEUES = Resource("scheduling.volcano.sh/v1beta1", "Queue", "queues")
 HYPERNODES = Resource("topology.volcano.sh/v1alpha1", "HyperNode", "hypernodes")
 VOLCANO_JOBS = Resource("batch.volcano.sh/v1alpha1", "Job", "jobs")
+ELASTIC_QUOTAS = Resource("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "elasticquotas")
+KOORDINATOR_QUOTAS = Resource("scheduling.sigs.k8s.io/v1alpha1", "ElasticQuota", "elasticquotas")
 COSCHEDULING_GROUPS = Resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups")
 KOORDINATOR_GROUPS = Resource("scheduling.sigs.k8s.io/v1alpha1", "PodGroup", "podgroups")

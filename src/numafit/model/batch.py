@@ -29,16 +29,27 @@ class PodGroup(Struct, frozen=True):
     subgroups: tuple[SubGroupPolicy, ...] = ()  # a pod is in the first that takes it
     peers: tuple[str, ...] = ()  # the keys of the gangs that start together with it
     implied: bool = False  # by its pods' annotations; there is no such object
+    enqueued: bool = False  # its phase is Inqueue
 
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
 
 
+ROOT_QUEUE = "root"
+
+
 class Queue(Struct, frozen=True):
     name: str
     capability: tuple[tuple[str, int], ...] = ()  # unlike Amounts it keeps zeros, which forbid a device
     open: bool = True
+    weight: int = 1
+    deserved: Amounts = ()
+    guarantee: Amounts = ()
+    priority: int = 0
+    parent: str = ""  # empty is the root
+    reclaimable: bool = True
+    namespaces: tuple[str, ...] = ()  # of an ElasticQuota: their pods are its own unless they name a queue
 
 
 class PriorityClass(Struct, frozen=True):

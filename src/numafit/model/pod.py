@@ -14,6 +14,7 @@ from numafit.model.network import NetworkLimit, SubGroup
 from numafit.model.placement import Placement
 from numafit.model.refusal import Refusal
 from numafit.model.request import Request
+from numafit.model.resources import Amounts
 
 GangRole: TypeAlias = tuple[str, SubGroup]  # with its task
 
@@ -58,7 +59,9 @@ class Pod(Struct, frozen=True, kw_only=True):
     subgroup: SubGroup = ()  # filled in from its group's policies
     implied_group: PodGroup | None = None  # what its annotations declare, which holds while no such object exists
     network: tuple[NetworkLimit, ...] = ()  # each holds among the members of its group that have it
+    task_priority: int | None = None  # its order in its job, in place of its priority
     queue: str = ""
+    claimed: tuple[tuple[str, Amounts], ...] = ()  # what each claim counts for there, with its key if it is shared
     owner: str = ""  # the controller, as "Kind/name"
 
     resource_version: str = ""
@@ -85,12 +88,16 @@ class Pod(Struct, frozen=True, kw_only=True):
         return self.task, self.subgroup
 
     @property
+    def rank_in_job(self) -> int:
+        return (self.priority or 0) if self.task_priority is None else self.task_priority
+
+    @property
     def ended(self) -> bool:
         return self.phase is Phase.SUCCEEDED or self.phase is Phase.FAILED
 
 
 # Fields that name the pod, tell how it is doing, or matter only once it has a node. Any other makes two pods unlike.
-_IDENTITY = {"uid", "name", "owner", "created", "resource_version", "scheduler", "priority_class"}
+_IDENTITY = {"uid", "name", "owner", "created", "resource_version", "scheduler", "priority_class", "task_priority"}
 _STATUS = {"node", "nominated_node", "placement", "phase", "admitted", "started", "waiting_message"}
 _ONCE_PLACED = {"dialect", "notes", "preemptable"}
 _LEFT_OUT = {"labels", "subgroup", "claims"} | _IDENTITY | _STATUS | _ONCE_PLACED

@@ -12,6 +12,7 @@ from numafit.engine.fit.result import Fit
 from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.search.diagnosis import NodeGroup, message
 from numafit.engine.search.filters import Filters
+from numafit.model.batch import ROOT_QUEUE
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
 from numafit.planner.copies import Workload
@@ -39,7 +40,9 @@ class Count(Struct, frozen=True, rename="camel"):
 def how_many(planner: Planner, workload: Workload) -> Count:
     """Call it after `planner.schedule()`. It fills the planner with copies."""
     cluster = planner.cluster
-    cluster.set_config(structs.replace(cluster.config, rules=structs.replace(cluster.config.rules, preempt=False)))
+    cluster.set_config(
+        structs.replace(cluster.config, rules=structs.replace(cluster.config.rules, preempt=False, reclaim=False))
+    )
     for uid in list(cluster.queue.pods):  # they found no node, and would be tried again with every batch
         cluster.queue.forget(uid)
     batch = [_add_copy(planner, workload, 0)]
@@ -80,6 +83,7 @@ def _nodes_are_independent(cluster: Cluster, pod: Pod) -> bool:
         or rules.inline_volumes
         or pod.problem
         or pod.queue in cluster.quota.queues
+        or (pod.queue and (cluster.quota.sharing or cluster.quota.tree.limits[ROOT_QUEUE]))
     )
 
 

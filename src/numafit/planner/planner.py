@@ -227,9 +227,10 @@ def _record(results: dict[str, PlannedPod], decision: Decision, turn: int) -> No
         # A victim that this very plan placed never ran, so it is only left without a node.
         evicted = tuple(victim.key for victim in decision.victims if victim.uid not in results)
         results[pod.uid] = structs.replace(planned, preempts=evicted)
+        why = "whose queue is below its share" if decision.reclaims else "which has a higher priority"
         for victim in decision.victims:
             if victim.uid in results:
-                message = f"its room goes to {pod.key}, which has a higher priority"
+                message = f"its room goes to {pod.key}, {why}"
                 results[victim.uid] = PlannedPod(victim, reason=Reason.PREEMPTING, message=message, turn=turn)
 
 

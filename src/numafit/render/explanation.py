@@ -52,6 +52,7 @@ def explanation_as_data(found: Placed | Waiting) -> dict[str, Any]:
         "refusals": [_group_as_data(group) for group in found.groups],
         "nearestMiss": found.nearest and found.nearest.nodes[0],
         "remedies": msgspec.to_builtins(list(found.remedies)),
+        "queue": msgspec.to_builtins(found.standing),
     }
 
 
@@ -130,6 +131,12 @@ def _waiting(found: Waiting) -> Iterator[RenderableType]:
         yield Prose(found.error.message, label="Why: ")
     for note in pod.notes:
         yield Prose(note, "yellow", label="Warning: ")
+    if found.standing:
+        ahead, label = found.standing.ahead, f"In queue {found.standing.queue}: "
+        yield Prose(
+            f"these get their turn first: {some_of(ahead, 6)}" if ahead else "no job is ahead of it", label=label
+        )
+        yield from (Prose(text, label="Over its share: ") for text in found.standing.over_share)
     if found.judged:
         yield Prose(
             f"Its gang {pod.group} starts whole, and with the members before it placed {found.judged.name} has no node."

@@ -1,19 +1,22 @@
-"""Keeps PodGroups' status current, and creates the Queues that Volcano's controllers expect of a scheduler."""
+"""Keeps PodGroups' status current."""
 
+import time
 from collections import defaultdict
 from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
 
+from numafit.cycle.cache.cluster import Cluster
+from numafit.cycle.gangs.enqueue import enqueue_refusal
 from numafit.kube.client import ApiError, Client, Object, timestamp
-from numafit.kube.resources import COSCHEDULING_GROUPS, KOORDINATOR_GROUPS, VOLCANO_GROUPS, VOLCANO_JOBS, VOLCANO_QUEUES
-from numafit.model.batch import GroupApi, PodGroup, Queue
+from numafit.kube.resources import COSCHEDULING_GROUPS, KOORDINATOR_GROUPS, VOLCANO_GROUPS, VOLCANO_JOBS
+from numafit.model.batch import GroupApi, PodGroup
 from numafit.model.pod import Pod
 from numafit.scheduler.phases import Status, coscheduling_status, volcano_status
+from numafit.scheduler.queues import VOLCANO
 from numafit.scheduler.write_queue import WriteQueue
 
-VOLCANO = "volcano"
-_DEFAULT_QUEUES = {"root": False, "default": True}  # whether each is reclaimable
+_REVIEW_PERIOD = 1.0  # seconds
 _RESOURCES = {each.api_version: each for each in (VOLCANO_GROUPS, COSCHEDULING_GROUPS, KOORDINATOR_GROUPS)}
 
 
@@ -27,13 +30,12 @@ class _Group(NamedTuple):
 class Groups:
     """Changes only mark a group, and `flush` writes: a gang of a thousand pods costs a few writes."""
 
-    def __init__(self, client: Client, names: Collection[str], writes: WriteQueue) -> None:
-        self._client, self._names, self._writes = client, names, writes
+    def __init__(self, client: Client, cluster: Cluster, names: Collection[str], writes: WriteQueue) -> None:
+        self._client, self._cluster, self._names, self._writes = client, cluster, names, writes
         self._groups: dict[tuple[GroupApi, str], _Group] = {}
         self._members: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
-        self._queues: dict[str, Queue] = {}
         self._stale: set[str] = set()
-        self._queues_requested = False
+        self._review_due = 0.0
 
     def set_group(self, group: PodGroup, document: Object | None) -> None:
         """No document means that it is deleted."""
@@ -56,61 +58,54 @@ class Groups:
         if any((api, key) in self._groups for api in GroupApi):
             self._stale.add(key)
 
-    def set_queue(self, queue: Queue, present: bool) -> None:
-        self._queues[queue.name] = queue
-        if not present:
-            del self._queues[queue.name]
-            self._queues_requested = False
-        self._stale.update(key for (_, key), group in self._groups.items() if group.status.get("phase") == "Pending")
-
     def review_all(self) -> None:
         """A new leader does not know which writes the last one left undone."""
         self._stale.update(key for _, key in self._groups)
-        self._queues_requested = False
 
     def flush(self, queues_served: bool) -> None:
-        if queues_served and not self._queues_requested:
-            for name in _DEFAULT_QUEUES.keys() - self._queues.keys():
-                self._writes.put(("queue", name), partial(self._create_queue, name))
-        self._queues_requested = queues_served
-        for key in self._stale:
+        if (now := time.monotonic()) >= self._review_due:  # any change in the cluster may let a job in
+            self._review_due = now + _REVIEW_PERIOD
+            held = (each.spec for each in self._groups.values() if each.status.get("phase") == "Pending")
+            self._stale.update(each.key for each in held if each.api is GroupApi.VOLCANO and self._admits(each))
+        for key in sorted(self._stale, key=self._turn):
             for api in GroupApi:
                 if (api, key) in self._groups:
                     self._writes.put((api, key), partial(self._update, api, key, queues_served))
         self._stale.clear()
 
-    async def _create_queue(self, name: str) -> None:
-        queue = {
-            "apiVersion": VOLCANO_QUEUES.api_version,
-            "kind": VOLCANO_QUEUES.kind,
-            "metadata": {"name": name},
-            "spec": {"weight": 1, "reclaimable": _DEFAULT_QUEUES[name]},
-        }
-        try:
-            await self._client.create(VOLCANO_QUEUES.path(), queue)
-        except ApiError as error:
-            if error.status != 409:
-                self._queues_requested = False  # Volcano's webhook may not be up yet
-                raise
+    def _turn(self, key: str) -> tuple[object, ...]:
+        cluster = self._cluster
+        if (group := cluster.groups.get(key)) is None:
+            return ()
+        return cluster.quota.tree.rank(cluster.queue_of(group)), -cluster.priority_of(group), group.created, key
 
     async def _update(self, api: GroupApi, key: str, queues_served: bool) -> None:
         if (group := self._groups.get((api, key))) is None:
             return
         pods = list(self._members.get(key, {}).values())
-        if api is GroupApi.VOLCANO:
+
+        def wanted() -> Status:
+            if api is not GroupApi.VOLCANO:
+                return coscheduling_status(group.spec, pods, group.status)
             admissible = not queues_served or self._admits(group.spec)
-            status = volcano_status(group.spec, pods, group.status, admissible, timestamp())
-        else:
-            status = coscheduling_status(group.spec, pods, group.status)
+            return volcano_status(group.spec, pods, group.status, admissible, timestamp())
+
         # Go leaves zeros out, so an absent count equals 0.
-        if any(group.status.get(field, 0) != value for field, value in status.items()) and await self._ours(
+        if any(group.status.get(name, 0) != value for name, value in wanted().items()) and await self._ours(
             group, pods
         ):
-            await self._write(group, status)
+            status = wanted()  # another job may have been let in meanwhile
+            if status.get("phase") == "Inqueue":
+                self._cluster.enqueued.add(key)
+            try:
+                await self._write(group, status)
+            except BaseException:
+                self._cluster.enqueued.discard(key)
+                raise
 
     def _admits(self, group: PodGroup) -> bool:
-        queue, needed = self._queues.get(group.queue or "default"), dict(group.min_resources)
-        return queue is not None and queue.open and all(needed.get(name, 0) <= most for name, most in queue.capability)
+        queue = self._cluster.quota.queues.get(self._cluster.queue_of(group))
+        return queue is not None and queue.open and not enqueue_refusal(self._cluster, group)
 
     async def _ours(self, group: _Group, pods: list[Pod]) -> bool:
         """A PodGroup names no scheduler, and Volcano's own may be running beside us."""

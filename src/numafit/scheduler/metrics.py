@@ -11,10 +11,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from numafit.cycle.cache.cluster import Cluster
+from numafit.cycle.explain.queues import queue_views
 from numafit.engine.kubelet import UNKNOWN_MEMORY
 from numafit.engine.nodes.state import NodeState
 from numafit.model.refusal import Reason
-from numafit.model.resources import MEMORY
+from numafit.model.resources import CPU, MEMORY
 from numafit.scheduler.feed import Feed
 from numafit.scheduler.write_queue import WriteQueue
 
@@ -38,7 +39,7 @@ class Metrics(Collector):
         self._cluster, self._feed, self._write_queues, self._leading = cluster, feed, write_queues, leading
         self._gathered: list[Metric] = []
         self.attempts = dict.fromkeys(("scheduled", "unschedulable", "error"), 0)
-        self.removals = dict.fromkeys(("preempted", "evicted"), 0)
+        self.removals = dict.fromkeys(("preempted", "reclaimed", "evicted"), 0)
         self.searches = dict.fromkeys(("deferred", "gave-up"), 0)
         self.claim_writes: Mapping[str, int] = {}
         self.registry = registry = CollectorRegistry()
@@ -59,7 +60,7 @@ class Metrics(Collector):
         return self._gathered
 
     async def gather(self) -> None:
-        self._gathered = [*await self._capacity(), *self._activity()]
+        self._gathered = [*await self._capacity(), *self._activity(), *self._queues()]
 
     def _activity(self) -> Iterable[Metric]:
         cluster, feed, devices = self._cluster, self._feed, self._cluster.ledger.devices
@@ -87,6 +88,19 @@ class Metrics(Collector):
             ("unreadable_objects", "Objects that could not be read; the log names them.", len(feed.unreadable)),
         ):
             yield GaugeMetricFamily(f"numafit_{name}", text, value)
+
+    def _queues(self) -> Iterable[Metric]:
+        views = queue_views(self._cluster) if self._cluster.quota.demand or self._cluster.quota.queues else []
+        for field, text in ("used", "What its pods take."), ("share", "What it deserves."), ("limit", "Its most."):
+            metric = GaugeMetricFamily(
+                f"numafit_queue_{field}", f"{text} CPU is in cores.", labels=("queue", "resource")
+            )
+            for view in views:
+                for resource, amount in getattr(view, field).items():
+                    metric.add_metric((view.name, resource), amount / 1000 if resource == CPU else amount)
+            yield metric
+        waiting = {view.name: len(view.waiting) for view in views}
+        yield _by(GaugeMetricFamily, "queue_waiting_jobs", "Jobs that have a pod with no node.", "queue", waiting)
 
     async def _capacity(self) -> Iterable[Metric]:
         cells: list[tuple[str, _CellSample]] = []

@@ -74,9 +74,10 @@ class Reporter:
             writes = self._rewording if pod.waiting_message else self._routine
         writes.put(("PodScheduled", pod.uid), partial(self._write_verdict, pod.uid))
 
-    def preempt(self, victim: Pod, preemptor: Pod, node: str, has_budget: bool) -> None:
-        message = f"{preemptor.scheduler}: preempting to accommodate a higher priority pod"
-        note = f"Preempted by pod {preemptor.uid} on node {node}"
+    def preempt(self, victim: Pod, preemptor: Pod, node: str, has_budget: bool, *, reclaims: bool) -> None:
+        cause = f"reclaiming the share of queue {preemptor.queue}" if reclaims else "a higher priority pod"
+        message = f"{preemptor.scheduler}: {'' if reclaims else 'preempting to accommodate '}{cause}"
+        note = f"Preempted by pod {preemptor.uid} on node {node}" + f", {cause}" * reclaims
         event = partial(self._event, victim, "Normal", "Preempted", "Preempting", note, preemptor)
         self._evictor.remove(victim, "PreemptionByScheduler", message, event, has_budget=has_budget)
 

@@ -33,6 +33,7 @@ from numafit.scheduler.groups import Groups
 from numafit.scheduler.marker import has_marker
 from numafit.scheduler.metrics import Metrics
 from numafit.scheduler.owners import DoubleOwners
+from numafit.scheduler.queues import Queues
 from numafit.scheduler.reporter import Reporter
 
 log = logging.getLogger(__name__)
@@ -68,7 +69,8 @@ class Scheduler:
         self.metrics = Metrics(self.cluster, self.feed, self.reporter.write_queues, self.leading)
         self.metrics.claim_writes = self.claims.results
         self._owners = DoubleOwners(self.cluster, self.reporter)
-        self._groups = Groups(client, names, self.reporter.urgent)
+        self._groups = Groups(client, self.cluster, names, self.reporter.urgent)
+        self._queues = Queues(client, self.cluster, names, self.reporter.urgent)
         self._field_events = FieldEvents(self.reporter, min(names))
 
     def leading(self) -> bool:
@@ -107,6 +109,7 @@ class Scheduler:
         self._in_office = self.cluster.room_changed = True
         self.cluster.queue.retry(self.cluster.queue.pods)  # the last term may have left some with their search
         self._groups.review_all()
+        self._queues.review_all()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._search_aside(cycle))
             await self._run(cycle)
@@ -146,7 +149,8 @@ class Scheduler:
             await asyncio.sleep(_TICK)
             self.feed.heartbeats.expire()
             if self.leading():
-                self._groups.flush(self.feed.watches[VOLCANO_QUEUES].served)
+                self._queues.flush(served := self.feed.watches[VOLCANO_QUEUES].served)
+                self._groups.flush(served)
                 self._field_events.flush()
                 if tick % _TICKS_PER_SWEEP == 0:
                     self.claims.sweep()
@@ -195,11 +199,11 @@ class Scheduler:
             case Wait() if decision.reason is not Reason.GATED:  # the API server has said so itself
                 self.metrics.attempts["unschedulable"] += 1
                 self._report(decision)
-            case Preempt(pod, node, victims):
+            case Preempt(pod, node, victims, reclaims):
                 for victim in victims:
                     log.info("preempting", extra={"pod": victim.key, "preemptor": pod.key})
-                    self.reporter.preempt(victim, pod, victim.node or node, self._has_budget(victim))
-                self.metrics.removals["preempted"] += len(victims)
+                    self.reporter.preempt(victim, pod, victim.node or node, self._has_budget(victim), reclaims=reclaims)
+                self.metrics.removals["reclaimed" if reclaims else "preempted"] += len(victims)
                 if wait := self.cluster.queue.unschedulable.get(pod.uid):
                     self._report(wait)
             case Evict(pod, message):
@@ -259,6 +263,8 @@ class Scheduler:
                 self._observe_pod(pod, document, present=new is not None)
                 if isinstance(old, Pod) and old.group and (new is None or old.group != pod.group):
                     self._groups.set_member(old, present=False)
+                if pod.scheduler in self._names and pod.uid in self.cluster.pods:
+                    self._queues.note_ours(self.cluster.pods[pod.uid].queue)
                 if new and pod.group:
                     self._groups.set_member(pod, present=True)
             case PersistentVolume() | PersistentVolumeClaim() as stored:
@@ -266,7 +272,7 @@ class Scheduler:
             case PodGroup() as group:
                 self._groups.set_group(group, document if new else None)
             case Queue() as queue:
-                self._groups.set_queue(queue, present=new is not None)
+                self._queues.set_queue(queue, document if new else None)
         self._wake.set()
 
     def _observe_pod(self, pod: Pod, document: Object, *, present: bool) -> None:

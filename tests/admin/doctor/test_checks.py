@@ -33,6 +33,7 @@ def evidence(*manifests, down=(), **changes):
         entries=tuple(cluster.ledger.entries.values()),
         pods=tuple(cluster.pods.values()),
         devices=cluster.ledger.devices,
+        queues=cluster.quota.queues,
         own_pods=REPLICAS,
         has_crd=True,
         leases=(Leadership("ns", "numafit", "s-1"),),

@@ -27,6 +27,7 @@ from tests.support.commands import prose
 from tests.support.helm import rendered
 from tests.support.manifests import GPU, machine, node, plan, pod
 from tests.support.networks import hypernode
+from tests.support.sharing import team
 
 LINUX = {"kubernetes.io/os": "linux"}
 STATIC = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
@@ -153,6 +154,7 @@ def gpu_slice(attributes, **details):
 # What a person does on reading each phrase, in the order of the remedy. Where it only says where to look, the step
 # mends the cause that they find there.
 STEPS = {
+    r"create the queue (\w+)": lambda site, name: site.others.append(team(name)),
     r"drain the node": change(drained=True),
     r"set the kubelet's (\w+) to ([\w-]+)": lambda site, key, value: site.kubelet.update({key: value}),
     r"set the kubelet's reservedSystemCPUs": lambda site: site.kubelet.update(reservedSystemCPUs="0"),
@@ -224,6 +226,7 @@ CASES = [
     ("binding", {"down": True}),
     ("binding", {"values": {"agent": {"enabled": False}}, "others": [NO_CPU_MANAGER]}),
     ("conflict", {"others": STRAY, "status": {"conflicts": [{"uid": "default/p", "message": "it overlaps"}]}}),
+    ("queues", {"others": [team("vision", parent="lab")]}),
     ("nri", {"agent": {"enforcement": "cgroup"}}),
     ("reserved", {"kubelet": {}}),
     ("devices", {"hardware": {"devices": [0, 1]}}),

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from numafit.admin.doctor.claim_checks import check_claims
 from numafit.admin.doctor.evidence import Evidence
 from numafit.admin.doctor.findings import Finding, Severity, not_ready, worst_first
+from numafit.cycle.cache.cluster import DEFAULT_QUEUE
 from numafit.kube.leases import election_name
+from numafit.model.batch import ROOT_QUEUE
 from numafit.model.placement import Mode
 from numafit.render.text import counted, some_of
 
@@ -17,8 +19,8 @@ _POLICIES = {
 
 
 def check_cluster(evidence: Evidence) -> tuple[Finding, ...]:
-    checks = (_scheduler, _reports, _versions, _admission, _bypassed, check_claims, _waiting, _network, _unread)
-    return worst_first(finding for check in checks for finding in check(evidence))
+    checks = (_scheduler, _reports, _versions, _admission, _bypassed, check_claims, _queues, _waiting, _network)
+    return worst_first(finding for check in (*checks, _unread) for finding in check(evidence))
 
 
 def _scheduler(evidence: Evidence) -> Iterator[Finding]:
@@ -94,6 +96,14 @@ def _bypassed(evidence: Evidence) -> Iterator[Finding]:
         route = f"set `schedulerName: {evidence.scheduler_names[0]}` or the chart's webhook.enabled, then recreate them"
         remedy = "recreate them; the webhook misses pods made while it is away" if evidence.has_webhook else route
         yield Finding(Severity.WARNING, "bypassed", f"{text}: {some_of(unpinned)}", remedy)
+
+
+def _queues(evidence: Evidence) -> Iterator[Finding]:
+    """A misspelt name would escape the limits that were meant for it."""
+    named = {pod.queue for pod in evidence.pods if not pod.ended} | {each.parent for each in evidence.queues.values()}
+    if missing := sorted(named - evidence.queues.keys() - {"", ROOT_QUEUE, DEFAULT_QUEUE}):
+        text = f"pods or queues name a queue that does not exist, and so has no limit: {some_of(missing)}"
+        yield Finding(Severity.WARNING, "queues", text, f"create the queue {missing[0]}, or correct the name")
 
 
 def _waiting(evidence: Evidence) -> Iterator[Finding]:

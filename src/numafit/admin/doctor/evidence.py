@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from numafit.engine.allocators.dra.books import DeviceBooks
 from numafit.engine.nodes.node_info import NodeInfo
+from numafit.model.batch import Queue
 from numafit.model.pod import Pod
 
 
@@ -32,6 +33,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     entries: tuple[NodeInfo, ...]
     pods: tuple[Pod, ...]
     devices: DeviceBooks
+    queues: dict[str, Queue]
     own_pods: tuple[OwnPod, ...]
     has_crd: bool | None
     leases: tuple[Leadership, ...] | None

@@ -11,6 +11,7 @@ from numafit.kube.client import Object
 from numafit.kube.inventory import has_run_out
 from numafit.kube.leases import SCHEDULER_LABEL, SCHEDULER_NAMES, election_name
 from numafit.kube.resources import LEASES, NODE_TOPOLOGIES, PODS, Resource
+from numafit.model.batch import Queue
 from numafit.model.pod import Pod
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
@@ -38,6 +39,7 @@ async def survey(kubeconfig: Path | None, context: str | None, scheduler_names: 
         entries=tuple(ledger.entries.values()),
         devices=ledger.devices,
         pods=tuple(obj for _, obj in live.objects() if isinstance(obj, Pod)),
+        queues={obj.name: obj for _, obj in live.objects() if isinstance(obj, Queue)},
         own_pods=tuple(map(_own_pod, own_pods)),
         has_crd=None if NODE_TOPOLOGIES in live.forbidden else NODE_TOPOLOGIES not in live.unserved,
         leases=None if LEASES in live.forbidden else tuple(map(_leadership, leases)),

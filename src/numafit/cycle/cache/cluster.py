@@ -1,6 +1,5 @@
 """Everything that scheduling knows of a cluster. Objects may come in any order."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -8,16 +7,18 @@ from typing import TypeAlias, TypeVar
 
 from msgspec import structs
 
+from numafit.cycle.cache.claimed import claimed_by, class_sizes, sources_of
 from numafit.cycle.cache.disruptions import Disruptions
 from numafit.cycle.cache.quota import Quota
 from numafit.cycle.gangs.min_member import MinMember
-from numafit.cycle.queue.scheduling_queue import Order, SchedulingQueue
+from numafit.cycle.queue.order import QueueOrder
+from numafit.cycle.queue.scheduling_queue import SchedulingQueue
 from numafit.engine.constraints import ClusterObject
 from numafit.engine.nodes.ledger import Ledger
 from numafit.engine.nodes.published import published
 from numafit.engine.plugins.config import Config
 from numafit.model.batch import DisruptionBudget, PodGroup, PriorityClass, Queue
-from numafit.model.dra import DraObject
+from numafit.model.dra import DraObject, ResourceClaim, ResourceClaimTemplate
 from numafit.model.node import Node
 from numafit.model.pod import Phase, Pod, pod_signature
 from numafit.model.report import NodeReport
@@ -38,15 +39,17 @@ class Cluster:
     def __init__(self, config: Config, scheduler_names: Collection[str] | None = None) -> None:
         """With no `scheduler_names`, every pending pod is ours to place."""
         self.config = config
-        self.quota = Quota()
+        self.quota = Quota(self._total)
+        self.quota.sharing = config.rules.sharing
         self.ledger = Ledger(self.quota.count, self._count_member)
-        self.queue = SchedulingQueue(self._order)
+        self.queue = SchedulingQueue(QueueOrder(self))
         self.disruptions = Disruptions(
             lambda: self.pods.values(), lambda pod: bool(pod.node or pod.uid in self.assumed)
         )
         self.given: dict[str, Pod] = {}  # by UID, as they came
         self.pods: dict[str, Pod] = {}  # with priority and queue filled in
         self.groups: dict[str, PodGroup] = {}
+        self.enqueued: set[str] = set()  # groups that we let in, whose new phase we have not seen
         self.assumed: set[str] = set()  # pods that we placed, whose Binding we have not seen
         self.conflicted: set[str] = set()  # nodes whose report lists a placement that is not enforced
         self.room_changed = False  # since waiting pods were last tried
@@ -55,8 +58,9 @@ class Cluster:
         self._classes = {each.name: each for each in _BUILT_IN_CLASSES}
         self._members: dict[str, dict[str, None]] = {}
         self._minimums: dict[str, MinMember] = {}  # a cache
-        self._changed_groups: set[str] = set()  # since the queue was last ordered
-        self._short: set[str] = set()  # the gangs that it has as cut short
+        self._claimants: dict[
+            str, dict[str, None]
+        ] = {}  # the pods of queues, by the claims and templates that they name
 
     @contextmanager
     def overlay(self) -> Iterator[None]:
@@ -65,6 +69,8 @@ class Cluster:
             for part in (self, self.queue, self.quota, self.disruptions, self.ledger.mix):
                 overlay.save(part)
             self.disruptions.reindex()
+            self.quota.outdate()
+            self.queue.reorder_all()
             yield
 
     def apply(self, obj: ModelObject) -> None:
@@ -112,7 +118,11 @@ class Cluster:
 
     def set_config(self, config: Config) -> None:
         self.config, self.room_changed = config, True
-        self.queue.reorder(self.queue.pods)
+        if self.quota.sharing != config.rules.sharing:
+            self.quota.sharing = config.rules.sharing
+            self._reapply(self.given)
+        self.quota.outdate()
+        self.queue.reorder_all()
 
     def drop_nomination(self, uid: str) -> None:
         self.room_changed |= uid in self.ledger.nominated_to
@@ -134,12 +144,17 @@ class Cluster:
         self.room_changed = True
 
     def next_pod(self) -> Pod | None:
-        while self._changed_groups:
-            group = self.groups.get(key := self._changed_groups.pop())
-            if (key in self._short) != bool(group and (minimum := self.min_member(group)).started and not minimum.met):
-                self._short ^= {key}
-                self.queue.reorder(self._members.get(key, ()))
-        return self.pods.get(self.queue.peek() or "")
+        return self.pods.get(self.queue.active.first() or "")
+
+    def queue_of(self, group: PodGroup) -> str:
+        member = next(map(self.pods.get, self._members.get(group.key, ())), None)
+        return group.queue or (member and member.queue) or self.quota.by_namespace.get(group.namespace, DEFAULT_QUEUE)
+
+    def priority_of(self, group: PodGroup) -> int:
+        """That of its class, or else of its first pod."""
+        if found := self._classes.get(group.priority_class):
+            return found.value
+        return next((self.pods[uid].priority or 0 for uid in self._members.get(group.key, ())), 0)
 
     def members(self, group_key: str) -> list[Pod]:
         return [self.pods[uid] for uid in self._members.get(group_key, ())]
@@ -161,7 +176,8 @@ class Cluster:
     def _set(self, obj: ModelObject, *, present: bool) -> None:
         changed = True
         if isinstance(obj, Node):
-            changed = self.ledger.set_node(obj.name, obj if present else None)
+            if changed := self.ledger.set_node(obj.name, obj if present else None):
+                self.quota.outdate()
         elif isinstance(obj, NodeReport):
             changed = self.ledger.set_report(obj.name, obj.source, obj if present else None)
             if present and obj.conflicts:
@@ -169,17 +185,25 @@ class Cluster:
         elif isinstance(obj, PodGroup):
             had = obj.key in self.groups
             if changed := _store(self.groups, obj.key, obj if present else None):
+                self.enqueued.discard(obj.key)
                 self._outdate(obj.key)
                 self._reapply(() if obj.implied and had else self._members.get(obj.key, ()))
         elif isinstance(obj, PriorityClass):
             if changed := _store(self._classes, obj.name, obj if present else None):
                 self._reapply(uid for uid, pod in self.given.items() if pod.priority is None or pod.group)
         elif isinstance(obj, Queue):
-            changed = _store(self.quota.queues, obj.name, obj if present else None)
+            by_namespace = self.quota.by_namespace
+            changed = self.quota.set_queue(obj.name, obj if present else None)
+            moved = {namespace for namespace, _ in by_namespace.items() ^ self.quota.by_namespace.items()}
+            self._reapply([uid for uid, pod in self.given.items() if pod.namespace in moved] if moved else ())
         elif isinstance(obj, DisruptionBudget):
             changed = self.disruptions.set_budget(obj.key, obj if present else None)
         elif isinstance(obj, DraObject):
             changed = self.ledger.set_device_object(obj, present=present)
+            if isinstance(obj, ResourceClaim | ResourceClaimTemplate):
+                self._reapply(self._claimants.get(obj.key, ()))
+            elif changed:
+                self.quota.outdate()
         elif not isinstance(obj, Pod):
             self.ledger.set_object(obj, present=present)
         self.room_changed |= changed
@@ -205,7 +229,7 @@ class Cluster:
                 self.ledger.mark_ended(pod.node, uid, pod)
                 self.room_changed |= old is None or not old.ended
         elif old and host and self._stays(old, pod):
-            relabelled = (old.labels, old.terminating, old.queue) != (pod.labels, pod.terminating, pod.queue)
+            relabelled = (old.labels, old.terminating) != (pod.labels, pod.terminating)
             self.room_changed |= self.ledger.update(pod) or relabelled
             if pod.node:
                 self.assumed.discard(uid)
@@ -220,8 +244,8 @@ class Cluster:
             if host:
                 self._vacate(uid)
             self.queue.add(uid)
-        if old and uid in self.queue.pods:
-            self.queue.reorder([uid])
+        if old:
+            self.queue.reorder(uid)
 
     def _imply_group(self, pod: Pod, group: PodGroup) -> None:
         """Where the members disagree, the one that came or changed last counts."""
@@ -256,28 +280,33 @@ class Cluster:
 
     def _count(self, old: Pod | None, new: Pod | None) -> None:
         same = old and new and (old.request, old.ended, old.group) == (new.request, new.ended, new.group)
+        same_demand = old and new and _demand(old) == _demand(new)
         for pod, sign in ((old, -1), (new, 1)):
             if pod is None:
                 continue
+            if pod.queue and not same_demand:
+                self.quota.count_demand(pod, sign)
+                # Less demand leaves more for other queues.
+                self.room_changed |= sign < 0 and bool(new or self.quota.sharing)
+            for key in set(sources_of(pod)) if pod.claims and pod.queue else ():
+                _index(self._claimants, key, pod.uid, sign)
             self.disruptions.labelled.count(pod, "", sign)
             self._outdate(pod.group_key)
             if not (same or pod.ended):
                 self.ledger.mix.count(pod.request, sign)
             if pod.group and not same:
-                self._members.setdefault(pod.group_key, {})[pod.uid] = None
-                if sign < 0:
-                    del self._members[pod.group_key][pod.uid]
-                if not self._members[pod.group_key]:
-                    del self._members[pod.group_key]
+                _index(self._members, pod.group_key, pod.uid, sign)
 
     def _count_member(self, pod: Pod, sign: int) -> None:
-        if pod.group and not (sign > 0 and (known := self._minimums.get(pod.group_key)) and known.met):
+        if pod.group and sign > 0 and (known := self._minimums.get(pod.group_key)) and known.met:
+            self.queue.active.reorder_job(pod.group_key)  # its dominant share has grown
+        else:
             self._outdate(pod.group_key)
 
     def _outdate(self, group_key: str) -> None:
         if group_key:
             self._minimums.pop(group_key, None)
-            self._changed_groups.add(group_key)
+            self.queue.active.reorder_job(group_key)
 
     def _is_ours(self, pod: Pod) -> bool:
         return not pod.terminating and (self._names is None or pod.scheduler in self._names)
@@ -288,7 +317,11 @@ class Cluster:
         if group and group.subgroups:
             subgroups = (policy.subgroup_of(pod.labels) for policy in group.subgroups)
             pod = structs.replace(pod, subgroup=next(filter(None, subgroups), ()))
-        queue = (group and group.queue) or pod.queue or (DEFAULT_QUEUE if group or pod.scheduler == "volcano" else "")
+        queue = (group and group.queue) or pod.queue or self.quota.by_namespace.get(pod.namespace, "")
+        if not queue and (group or pod.scheduler == "volcano" or (self.quota.sharing and self._is_shared(pod))):
+            queue = DEFAULT_QUEUE
+        if queue and pod.claims:
+            pod = structs.replace(pod, claimed=claimed_by(self.ledger.devices, pod))
         name = pod.priority_class or (group.priority_class if group else "")
         found = None
         if pod.priority is None or (name != pod.priority_class and not pod.priority):
@@ -300,13 +333,27 @@ class Cluster:
             pod = structs.replace(pod, priority=found.value, may_preempt=pod.may_preempt and found.may_preempt)
         return pod if queue == pod.queue else structs.replace(pod, queue=queue)
 
-    def _order(self, uid: str) -> Order:
-        """A gang that was cut short goes first, since it holds room that it cannot use."""
-        pod = self.pods[uid]
-        group = self.groups.get(pod.group_key) if pod.group else None
-        created = min(pod.created or math.inf, (group and group.created) or math.inf)
-        priority = (pod.priority or 0) * self.config.rules.priority_order
-        return pod.group_key not in self._short, -priority, created
+    def _is_shared(self, pod: Pod) -> bool:
+        """Whether a pod that names no queue is in the default one. Other schedulers' pods are in none."""
+        return pod.scheduler in (self._names or ("numafit",)) or (self._names is None and not pod.node)
+
+    def _total(self) -> dict[str, int]:
+        if not self.config.rules.shared:
+            return {}
+        sizes = {name: int(each.clip(0).sum()) for name, each in self.ledger.arrays.allocatable.items()}
+        return {name: size for name, size in (sizes | class_sizes(self.ledger.devices)).items() if size}
+
+
+def _demand(pod: Pod) -> object:
+    return pod.queue, pod.request, pod.claimed, pod.ended or bool(pod.problem and not pod.node)
+
+
+def _index(table: dict[str, dict[str, None]], key: str, uid: str, sign: int) -> None:
+    table.setdefault(key, {})[uid] = None
+    if sign < 0:
+        del table[key][uid]
+    if not table[key]:
+        del table[key]
 
 
 def _store(table: dict[str, T], key: str, value: T | None) -> bool:

@@ -8,6 +8,7 @@ from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decisions import MAY_FIT, FitError
 from numafit.cycle.explain.moves import moving_others, stuck_rollout
 from numafit.cycle.explain.network import widening
+from numafit.cycle.explain.queues import QueueStanding, queue_standing
 from numafit.cycle.explain.remedies import Case, Change, Remedy, asking_less, asking_loosely, remedy
 from numafit.cycle.explain.rules import lifting_rules
 from numafit.cycle.explain.stock import Stock, cell_stocks, node_stock
@@ -39,6 +40,7 @@ class Waiting(Struct, frozen=True):
     judged: Pod | None = None  # the member of its gang that finds no node, if that is another
     groups: tuple[Group, ...] = ()
     remedies: tuple[Remedy, ...] = ()
+    standing: QueueStanding | None = None
 
     @property
     def nearest(self) -> Group | None:
@@ -47,6 +49,10 @@ class Waiting(Struct, frozen=True):
 
 
 def explain_waiting(cluster: Cluster, pod: Pod) -> Waiting:
+    return structs.replace(_refused(cluster, pod), standing=queue_standing(cluster, pod))
+
+
+def _refused(cluster: Cluster, pod: Pod) -> Waiting:
     gang, error = admit(cluster, pod)
     if error:
         return Waiting(pod, error)

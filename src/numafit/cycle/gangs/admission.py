@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decisions import FitError
+from numafit.cycle.gangs.enqueue import enqueue_refusal
 from numafit.cycle.gangs.min_member import JointMinimum, MinMember
 from numafit.cycle.gangs.units import absent_peer, short_peers, short_subgroup
 from numafit.model.batch import GroupApi, PodGroup
@@ -59,8 +60,10 @@ def _admit(
 ) -> tuple[Gang, FitError | None]:
     pending = cluster.queue.pods
     members = [each for each in pods or cluster.members(group.key) if each.uid in pending and not each.problem]
-    members.sort(key=lambda each: (-(each.priority or 0), pending[each.uid]))
+    members.sort(key=lambda each: (-each.rank_in_job, pending[each.uid]))
     lack = _missing_members(group, members, minimum) or _missing_resources(cluster, group, minimum)
+    if not lack and (full := enqueue_refusal(cluster, group)):
+        return Gang(members, minimum, group), FitError(Reason.QUEUE, f"its gang {group.name} {full}")
     return Gang(members, minimum, group), FitError(Reason.GANG, f"its gang {group.name} {lack}") if lack else None
 
 

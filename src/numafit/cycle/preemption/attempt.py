@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from numafit.cycle.cache.quota import charge_of
 from numafit.cycle.decisions import FitError
@@ -59,9 +60,9 @@ class EvictingAttempt(Attempt):
         return search
 
     def _free_quota(self, pod: Pod) -> bool:
-        """Evict from the pod's own queue until its capability has room."""
+        """Evict from the pod's queue, or from under the ancestor that is full, until there is room."""
         while refusal := self.state.cluster.quota.refusal(pod):
-            if (key := (pod.queue, refusal.resource)) not in self._queue_pods:
+            if (key := (refusal.detail, refusal.resource)) not in self._queue_pods:
                 self._queue_pods[key] = self._cheapest_first(*key)
             if not any(self.state.budget.spend() and self.evict_if_allowed(each) for each in self._queue_pods[key]):
                 return False
@@ -69,7 +70,9 @@ class EvictingAttempt(Attempt):
 
     def _cheapest_first(self, queue: str, resource: str) -> Iterator[Pod]:
         state, policy, ranked = self.state, self.policy, []
-        for uid, pod in state.cluster.quota.pods[queue].items():
+        quota = state.cluster.quota
+        below = [pods for name, pods in quota.pods.items() if queue in quota.tree.chain(name)]
+        for uid, pod in chain.from_iterable(pods.items() for pods in below):
             amount = charge_of(pod).get(resource, 0)
             if amount and uid in state.ledger.node_of and policy.may_go(pod) and (cost := policy.price([pod])):
                 ranked.append((cost[0], cost[1], -amount, cost[3], uid, pod))

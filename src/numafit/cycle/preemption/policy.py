@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.gangs.min_member import MinMember
+from numafit.engine.nodes.node_info import NodeInfo
 from numafit.model.pod import GangRole, Pod
 
 Cost: TypeAlias = tuple[float, float, float, float]
@@ -21,6 +22,7 @@ class EvictionPolicy:
     def __init__(self, cluster: Cluster, preemptor: Pod, among: Callable[[Pod], bool] = bool) -> None:
         self.cluster, self.preemptor, self._among = cluster, preemptor, among
         self.highest: float = math.inf  # no pod of a higher priority may go
+        self.hosts: set[NodeInfo] | None = None  # the only nodes that have pods which may go
         self.whole: set[str] = set()  # the gangs that have been evicted whole
         self.denied = False  # some set of pods was refused although each of them may go
 
@@ -46,20 +48,21 @@ class EvictionPolicy:
         return _total((pod.priority or 0, 1, pod.priority or 0, -(pod.started or math.inf)) for pod in staying)
 
 
-class LowerPriority(EvictionPolicy):
-    """Preemption's rules: no disruption budget is overdrawn, and a gang keeps its minimum or goes whole."""
+class GuardedPolicy(EvictionPolicy):
+    """In every real eviction, no disruption budget is overdrawn, and a gang keeps its minimum or goes whole."""
 
     def __init__(self, cluster: Cluster, preemptor: Pod) -> None:
         super().__init__(cluster, preemptor)
-        present = (priority for priority, count in cluster.ledger.priorities.items() if count)
-        self.highest = max((each for each in present if each < (preemptor.priority or 0)), default=-math.inf)
         self._allowed: dict[str, int] = {}  # what is left of each budget
         self._tasks: dict[str, Counter[GangRole]] = {}  # and of each gang
         self._whole_prices: dict[str, tuple[Cost, Counter[str]] | None] = {}
 
+    def wants(self, pod: Pod) -> bool:
+        raise NotImplementedError
+
     def may_go(self, pod: Pod) -> bool:
         disruptions = self.cluster.disruptions
-        if (pod.priority or 0) > self.highest or pod.owner.startswith("Node/") or pod.uid in disruptions.refused:
+        if not self.wants(pod) or pod.owner.startswith("Node/") or pod.uid in disruptions.refused:
             return False
         if pod.group and pod.group_key == self.preemptor.group_key:
             return False
@@ -78,15 +81,18 @@ class LowerPriority(EvictionPolicy):
         return None
 
     def evict(self, pods: Sequence[Pod]) -> list[Pod]:
-        broken = self.broken_gangs(pods)
-        going = list({pod.uid: pod for each in (pods, *map(self._running, broken)) for pod in each}.values())
-        self.whole.update(broken)
+        going = self.with_gangs(pods)
+        self.whole.update(self.broken_gangs(pods))
         for key, tasks in self._by_gang(going).items():
             self._tasks[key] = self._tasks[key] - tasks
             self._whole_prices.pop(key, None)
         for key, count in self._charges(going).items():
             self._allowed[key] -= count
         return going
+
+    def with_gangs(self, pods: Sequence[Pod]) -> list[Pod]:
+        gangs = map(self._running, self.broken_gangs(pods))
+        return list({pod.uid: pod for each in (pods, *gangs) for pod in each}.values())
 
     def _by_gang(self, pods: Iterable[Pod]) -> dict[str, Counter[GangRole]]:
         cluster, tasks = self.cluster, dict[str, Counter[GangRole]]()
@@ -118,6 +124,23 @@ class LowerPriority(EvictionPolicy):
         for key in charges.keys() - self._allowed.keys():
             self._allowed[key] = self.cluster.disruptions.allowed(key)
         return all(count <= self._allowed[key] for key, count in charges.items())
+
+
+class LowerPriority(GuardedPolicy):
+    """Preemption. Where queues share the cluster it stays inside the preemptor's own."""
+
+    def __init__(self, cluster: Cluster, preemptor: Pod) -> None:
+        super().__init__(cluster, preemptor)
+        ledger, self._inside = cluster.ledger, cluster.config.rules.shared
+        present = (priority for priority, count in ledger.priorities.items() if count)
+        self.highest = max((each for each in present if each < (preemptor.priority or 0)), default=-math.inf)
+        if self._inside and preemptor.queue and self.highest > -math.inf:
+            lower = filter(self.wants, cluster.quota.pods[preemptor.queue].values())
+            self.hosts = {ledger.node_of[pod.uid] for pod in lower if pod.uid in ledger.node_of}
+            self.highest = self.highest if self.hosts else -math.inf
+
+    def wants(self, pod: Pod) -> bool:
+        return (pod.priority or 0) <= self.highest and (not self._inside or pod.queue == self.preemptor.queue)
 
 
 def units_of(pods: Iterable[Pod], whole: Container[str]) -> list[list[Pod]]:

@@ -82,6 +82,11 @@ class VictimSearch:
         for refusal, nodes in filters.masks:
             fewest[nodes & (refusal.reason not in _CURABLE)] = np.inf
         fewest[list(self._opened)] = np.inf
+        if self._policy.hosts is not None:
+            # A node with room enough may need no victim of its own, when a queue or a gang is what is in the way.
+            others = fewest > 0
+            others[[entry.column for entry in self._policy.hosts if entry.node]] = False
+            fewest[others] = np.inf
         hosts = filter(None, map(state.ledger.node_of.get, state.cluster.disruptions.evicting))
         leaving[[entry.column for entry in hosts if entry.node]] = True
 

@@ -1,40 +1,34 @@
 """The pods that need a node: which is next, and which wait for something to change."""
 
-import heapq
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import count
 
 from numafit.cycle.decisions import Wait
-
-Order = tuple[float, ...]
+from numafit.cycle.queue.active import ActiveQueue, Ordering
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.05, 10.0
 
 
 class SchedulingQueue:
-    def __init__(self, order: Callable[[str], Order]) -> None:
-        """`order` is asked when a pod is about to be taken, and again after `reorder`."""
+    def __init__(self, ordering: Ordering) -> None:
         self.pods: dict[str, int] = {}  # each UID with its place in the input
         self.unschedulable: dict[str, Wait] = {}  # those that were tried, with the last answer
         self.next_due = math.inf
-        self._order = order
+        self._ordering, self.active = ordering, ActiveQueue(ordering)
         self._places: dict[str, int] = {}
         self._counter = count()
-        self._queued: dict[str, Order] = {}  # with the key under which each is in the heap
-        self._unsorted: list[str] = []
-        self._heap: list[tuple[Order, str]] = []
         self._alarms: dict[str, float] = {}
         self._failures: dict[str, int] = {}
         self._failed: list[str] = []
 
     @property
     def has_work(self) -> bool:
-        return bool(self._queued or self._failed)
+        return bool(self.active.pods or self._failed)
 
     @property
     def queued(self) -> int:
-        return len(self._queued)
+        return len(self.active.pods)
 
     def add(self, uid: str) -> None:
         self._admit(uid)
@@ -47,16 +41,20 @@ class SchedulingQueue:
 
     def retry(self, uids: Iterable[str]) -> None:
         for uid in uids:
-            if uid in self.pods and uid not in self._queued:
-                self._queued[uid] = ()
-                self._unsorted.append(uid)
+            if uid in self.pods and uid not in self.active.pods:
+                self.active.add(uid)
 
-    def reorder(self, uids: Iterable[str]) -> None:
-        self._unsorted += uids
+    def reorder(self, uid: str) -> None:
+        if uid in self.active.pods:
+            self.active.add(uid)
+
+    def reorder_all(self) -> None:
+        self.active = ActiveQueue(self._ordering, self.active.pods)
 
     def remove(self, uid: str) -> None:
         """It has a node for now, but keeps its place in case its Binding fails."""
-        for table in (self._queued, self.pods, self.unschedulable, self._alarms):
+        self.active.discard(uid)
+        for table in (self.pods, self.unschedulable, self._alarms):
             table.pop(uid, None)
 
     def forget(self, uid: str) -> None:
@@ -67,8 +65,8 @@ class SchedulingQueue:
     def add_unschedulable(self, wait: Wait, retry_at: float) -> bool:
         """Says whether the pod was due for an answer, and not only looked at along with its gang."""
         uid = wait.pod.uid
-        due = uid in self._queued or uid not in self.unschedulable
-        self._queued.pop(uid, None)
+        due = uid in self.active.pods or uid not in self.unschedulable
+        self.active.discard(uid)
         self.unschedulable[uid] = wait
         self._set_alarm(uid, retry_at)
         return due
@@ -76,7 +74,7 @@ class SchedulingQueue:
     def pass_over(self, uids: Iterable[str]) -> None:
         """Out of the queue with no new answer, until the caller retries them."""
         for uid in uids:
-            self._queued.pop(uid, None)
+            self.active.discard(uid)
 
     def flush(self, now: float) -> None:
         """Queue the pods whose time has come."""
@@ -87,16 +85,6 @@ class SchedulingQueue:
             self.retry([uid for uid, due in self._alarms.items() if due <= now])
             self._alarms = {uid: due for uid, due in self._alarms.items() if due > now}
             self.next_due = min(self._alarms.values(), default=math.inf)
-
-    def peek(self) -> str | None:
-        """The next pod. It stays next until it is removed, found unschedulable or passed over."""
-        while self._unsorted:
-            if (uid := self._unsorted.pop()) in self._queued:
-                self._queued[uid] = *self._order(uid), self.pods[uid]
-                heapq.heappush(self._heap, (self._queued[uid], uid))
-        while self._heap and self._queued.get(self._heap[0][1]) is not self._heap[0][0]:
-            heapq.heappop(self._heap)
-        return self._heap[0][1] if self._heap else None
 
     def _admit(self, uid: str) -> None:
         self.pods[uid] = self._places.setdefault(uid, next(self._counter))

@@ -1,6 +1,7 @@
 """One node, with its pods and its reports."""
 
-from collections.abc import Container, Mapping
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping
 from functools import reduce
 
 from msgspec import structs
@@ -10,6 +11,7 @@ from numafit.engine.kubelet import MemoryBooks
 from numafit.engine.nodes.holdings import PodInfo, expected_holding, mispredicted, once_started, settle
 from numafit.engine.nodes.machine import machine_for
 from numafit.engine.nodes.state import NodeState
+from numafit.model.cpuset import union
 from numafit.model.kubelet import UNKNOWN_RELEASE, KubeletSettings
 from numafit.model.node import Node
 from numafit.model.placement import Mode, Placement
@@ -83,6 +85,17 @@ class NodeInfo:
         return state
 
     @property
+    def taken(self) -> Mapping[str, int]:
+        """What counts against the totals. A nominated pod and those that hold its CPUs never run together."""
+        if not self.nominated:
+            return self.requested
+        kept = union(each.placement.exclusive_cpus for each in self.nominated.values())
+        holders = (
+            self.pods[uid] for uid, held in self.holdings.items() if held.exclusive_cpus & kept and uid in self.pods
+        )
+        return Counter(self.requested) - (_requests(holders) & _requests(self.nominated.values()))
+
+    @property
     def has_live_agent(self) -> bool:
         return self.report is not None and self.report.agent is not None and not self.agent_down
 
@@ -94,11 +107,11 @@ class NodeInfo:
 
     def shortage(self, pod: Pod, served: Container[str] = ()) -> Refusal | None:
         """The first of its totals that has no room for the pod. A claim gives what is `served` and not offered."""
-        allocatable = dict(self.node.allocatable) if self.node else {}
+        allocatable, taken = dict(self.node.allocatable) if self.node else {}, self.taken
         for resource, amount in ((PODS, 1), *pod.request.total):
             if resource in served and resource not in allocatable:
                 continue
-            if (free := allocatable.get(resource, 0) - self.requested.get(resource, 0)) < amount:
+            if (free := allocatable.get(resource, 0) - taken.get(resource, 0)) < amount:
                 return insufficient(resource, amount, free)
         return None
 
@@ -253,3 +266,7 @@ def insufficient(resource: str, needed: int, available: int) -> Refusal:
         return Refusal(Reason.NODE_RESOURCE, "Too many pods", resource)
     text = "Insufficient {resource} (needs {needed}; at most {available} free)"
     return Refusal(Reason.NODE_RESOURCE, text, resource, needed, available)
+
+
+def _requests(pods: Iterable[PodInfo]) -> Counter[str]:
+    return sum((Counter(dict(each.pod.request.total)) for each in pods), Counter())

@@ -11,10 +11,15 @@ from numafit.engine.plugins.numa_aware import NumaAware
 from numafit.engine.plugins.pci import Pci
 from numafit.engine.plugins.predicates import Predicates
 from numafit.engine.plugins.priority import Priority
+from numafit.engine.plugins.sharing import DeservedCapacity, Drf, Overcommit, Proportion
 
 PLUGINS: dict[str, type[Plugin]] = {
     "priority": Priority,
     "gang": GangPlugin,
+    "drf": Drf,
+    "proportion": Proportion,
+    "capacity": DeservedCapacity,
+    "overcommit": Overcommit,
     "predicates": Predicates,
     "nodeorder": NodeOrder,
     "binpack": Binpack,

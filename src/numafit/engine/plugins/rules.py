@@ -23,11 +23,24 @@ VIRTUAL_DEVICES = (
 )
 
 
+class Sharing(Struct, frozen=True):
+    by_weight: bool  # as `proportion`; or else as each Queue says that it deserves, as `capacity`
+    orders: bool = True
+    reclaims: bool = True
+    caps: bool = False  # no queue passes its share
+    nested: bool = False
+    levels: int = 0  # of a victim's ancestors that must be over their shares too
+
+
 class Rules(Struct, frozen=True):
     preempt: bool = True
+    reclaim: bool = False  # the action
+    sharing: Sharing | None = None
+    drf: bool = False
+    overcommit: float = 0  # the factor; 0 is off
     priority_order: bool = True
     gangs: bool = True
-    reserve_after: float = 300  # seconds that a gang waits before freed room is kept for it
+    reserve_after: float = 300  # seconds that a pod or gang waits before freed room is kept for it
     complete_within: float = 120  # seconds that a gang may stay cut short before its members are evicted
     ignored: frozenset[Reason] = frozenset()  # constraints that the configuration turns off
     spare_devices: bool = False  # pods without devices keep away from the cells that have some free
@@ -36,6 +49,14 @@ class Rules(Struct, frozen=True):
     domain_weights: tuple[tuple[str, float], ...] | None = None  # how full a network domain is; None weighs all alike
     tier_fading: float | None = None  # what a tier counts against the one below; None does not pack by HyperNode
     eviction_domains: int = 8  # network domains whose victims are compared
+
+    @property
+    def shared(self) -> bool:
+        return self.sharing is not None or self.drf
+
+    @property
+    def reclaims(self) -> bool:
+        return self.reclaim and self.sharing is not None and self.sharing.reclaims
 
 
 @lru_cache(maxsize=64)

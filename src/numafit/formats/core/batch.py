@@ -1,4 +1,4 @@
-"""PodGroups, Queues, PriorityClasses and PodDisruptionBudgets."""
+"""PodGroups, PriorityClasses and PodDisruptionBudgets."""
 
 from typing import Annotated, Any
 
@@ -9,9 +9,9 @@ from numafit.formats.core.network import NetworkTopologySpec, SubGroupSpec, netw
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.formats.core.selectors import read_selector
 from numafit.formats.parsing.schema import Document, Metadata, convert, resource_list
-from numafit.model.batch import DisruptionBudget, GroupApi, PodGroup, PriorityClass, Queue
+from numafit.model.batch import DisruptionBudget, GroupApi, PodGroup, PriorityClass
 from numafit.model.errors import InputError, shown
-from numafit.model.resources import CPU, MEMORY, Quantity, amounts
+from numafit.model.resources import Quantity, amounts
 
 _Count = Annotated[int, Meta(ge=0, le=(1 << 31) - 1)]
 _APIS = {api.partition("/")[0]: api for api in GroupApi}
@@ -27,10 +27,15 @@ class _GroupSpec(Struct, rename="camel"):
     sub_group_policy: list[SubGroupSpec] = []
 
 
+class _GroupStatus(Struct):
+    phase: str = ""
+
+
 class _PodGroup(Struct, rename="camel"):
     api_version: str
     metadata: Metadata
     spec: _GroupSpec = field(default_factory=_GroupSpec)
+    status: _GroupStatus = field(default_factory=_GroupStatus)
 
 
 def read_pod_group(document: Document) -> PodGroup:
@@ -49,29 +54,8 @@ def read_pod_group(document: Document) -> PodGroup:
         network=network_limit(spec.network_topology, "spec.networkTopology"),
         subgroups=subgroup_policies(spec.sub_group_policy),
         peers=gang_group(meta.annotations, meta.namespace or DEFAULT_NAMESPACE),
+        enqueued=found.status.phase == "Inqueue",
     )
-
-
-class _QueueSpec(Struct):
-    capability: dict[str, Quantity] = {}
-
-
-class _QueueStatus(Struct):
-    state: str = "Open"
-
-
-class _Queue(Struct):
-    metadata: Metadata
-    spec: _QueueSpec = field(default_factory=_QueueSpec)
-    status: _QueueStatus = field(default_factory=_QueueStatus)
-
-
-def read_queue(document: Document) -> Queue:
-    found = convert(document, _Queue)
-    limits = resource_list(found.spec.capability, "spec.capability")
-    # Volcano cannot tell a CPU or memory limit of 0 from none.
-    capability = tuple(sorted((name, most) for name, most in limits.items() if most or name not in (CPU, MEMORY)))
-    return Queue(found.metadata.name, capability, open=found.status.state not in ("Closed", "Closing"))
 
 
 class _PriorityClass(Struct, rename="camel"):

@@ -69,7 +69,7 @@ POD_KEYS = keyed(
     ),
     each(Unmet(_NO_SHARING), "vgpu-mode vgpu-use-gpuuuid vgpu-nouse-gpuuuid vgpu-podgroup-policy", _VOLCANO),
     {
-        f"{_VOLCANO}task-priority": Unmet("the pod's own priority counts; use a PriorityClass"),
+        volcano.TASK_PRIORITY: READ,
         f"{_VOLCANO}topology-decision": Unmet("numafit chooses the cells itself"),
         "scheduling.volcano.sh/queue-allocation-gate": Unmet(
             "numafit does not lift the scheduling gate that Volcano's webhook adds for it; remove the annotation",
@@ -100,7 +100,7 @@ POD_KEYS = keyed(
         ),
         f"{_KOORDINATOR}scheduler-name": Unmet("only spec.schedulerName says whose pod it is"),
         "koordinator.sh/priority": Unmet("pods of equal priority go by age; use a PriorityClass"),
-        "quota.scheduling.koordinator.sh/name": Unmet("no ElasticQuota limits the pod; use a Queue's capability"),
+        koordinator.QUOTA: READ,
         **dict.fromkeys((koordinator.GANG, koordinator.GANG_MIN, koordinator.GANG_GROUP), READ),
         **dict.fromkeys((koordinator.OLD_GANG_LABEL, koordinator.OLD_MIN_LABEL), READ),
         f"{_GANG}network-topology-spec": _NO_NETWORK,
@@ -151,11 +151,19 @@ WORKLOAD_KEYS = keyed(_VOLCANO_GANG, dict.fromkeys((volcano.MIN_MEMBER, volcano.
 
 QUEUE_KEYS = keyed(
     each(
-        Unmet("queues get no share by weight", lambda value, _: value not in ("root", "root/default", "1", "1/1")),
+        Unmet(
+            "drf orders jobs only; nest the queues with spec.parent",
+            lambda value, _: value not in ("root", "root/default", "1", "1/1"),
+        ),
         "hierarchy hierarchy-weights",
         _VOLCANO,
     ),
     {f"{_VOLCANO}nodegroup-resource-limits": Unmet("only the capability limits the queue, over all nodes together")},
+)
+
+QUOTA_KEYS = keyed(
+    dict.fromkeys((koordinator.QUOTA_PARENT, koordinator.QUOTA_NAMESPACES, koordinator.QUOTA_LENDS), READ),
+    {f"quota.{_KOORDINATOR}tree-id": Unmet("its pods may use any node; give them node affinity")},
 )
 
 NODE_KEYS = keyed(
@@ -242,14 +250,14 @@ HARMLESS_KEYS = frozenset(
         (_KOORDINATOR, "reservation-order reservation-restricted-options"),
         (_KOORDINATOR_NODE, "enable-numa-reservation"),
         ("pod.koordinator.sh/", "is-pre-allocatable pre-allocatable-priority"),
-        # and ElasticQuotas.
+        # and Koordinator's own books on ElasticQuotas.
         (
             f"quota.{_KOORDINATOR}",
-            "admission allocated allow-force-update allow-lent-resource child-request guaranteed",
+            "admission allocated allow-force-update child-request guaranteed",
         ),
-        (f"quota.{_KOORDINATOR}", "ignore-default-tree is-parent is-root max-strict-check-resource-keys namespaces"),
-        (f"quota.{_KOORDINATOR}", "non-preemptible-request non-preemptible-used parent profile request resource-keys"),
-        (f"quota.{_KOORDINATOR}", "runtime shared-weight total-resource tree-id unschedulable-resource"),
+        (f"quota.{_KOORDINATOR}", "ignore-default-tree is-parent is-root max-strict-check-resource-keys"),
+        (f"quota.{_KOORDINATOR}", "non-preemptible-request non-preemptible-used profile request resource-keys"),
+        (f"quota.{_KOORDINATOR}", "runtime shared-weight total-resource unschedulable-resource"),
     )
     for name in names.split()
 )

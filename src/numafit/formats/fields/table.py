@@ -42,7 +42,7 @@ _NRT = whole_object(
 )
 _VOLCANO_GROUP = whole_object(
     keys=keys.GROUP_KEYS,
-    harmless="status",  # which numafit writes
+    status=Part(read="phase", harmless="conditions failed running succeeded"),
     spec=Part(
         read="minMember minTaskMember minResources queue priorityClassName",
         networkTopology=pods.NETWORK_TOPOLOGY,
@@ -57,28 +57,17 @@ _COSCHEDULING_GROUP = whole_object(
     harmless="status",
     spec=Part(read="minMember minResources", harmless="scheduleTimeoutSeconds"),  # no member waits holding room
 )
-_NO_SHARE = Unmet("no room is kept or taken back for a queue; limit the others with a capability")
 _QUEUE = whole_object(
     keys=keys.QUEUE_KEYS,
     spec=Part(
-        read="capability",
+        read="capability weight deserved guarantee priority parent reclaimable",
         harmless="extendClusters type",
-        parent=Unmet("only the queue's own capability limits it", lambda value, _: value and value != "root"),
-        weight=Unmet(
-            "queues get no share by weight; limit each with a capability", lambda value, _: value not in (None, 1)
-        ),
-        deserved=_NO_SHARE,
-        guarantee=Part(resource=_NO_SHARE),
-        priority=Unmet("pods go by their own priority; use a PriorityClass"),
-        reclaimable=Unmet(
-            'a pod of higher priority may preempt from any queue; set volcano.sh/preemptable: "false" on the pods',
-            lambda value, queue: value is False and queue["metadata"].get("name") != "root",
-        ),
         affinity=Unmet("its pods may run in any node group; give them node affinity"),
         dequeueStrategy=Unmet("a later job may pass one that does not fit", lambda value, _: value == "fifo"),
     ),
     status=Part(read="state", harmless="allocated completed inqueue pending reservation running unknown"),
 )
+_ELASTIC_QUOTA = whole_object(keys=keys.QUOTA_KEYS, spec=Part(read="min max"), harmless="status")
 _STORAGE = "storage.k8s.io"
 
 FIELDS: dict[tuple[str, str], Part] = {
@@ -94,6 +83,8 @@ FIELDS: dict[tuple[str, str], Part] = {
     ("scheduling.x-k8s.io", "PodGroup"): _COSCHEDULING_GROUP,
     ("scheduling.sigs.k8s.io", "PodGroup"): _COSCHEDULING_GROUP,
     ("scheduling.volcano.sh", "Queue"): _QUEUE,
+    ("scheduling.x-k8s.io", "ElasticQuota"): _ELASTIC_QUOTA,
+    ("scheduling.sigs.k8s.io", "ElasticQuota"): _ELASTIC_QUOTA,
     ("topology.volcano.sh", "HyperNode"): whole_object(spec=Part(read="tier tierName members"), harmless="status"),
     ("scheduling.k8s.io", "PriorityClass"): whole_object(
         read="value globalDefault preemptionPolicy", harmless="description"
@@ -118,13 +109,10 @@ FIELDS: dict[tuple[str, str], Part] = {
 }
 """By API group and kind."""
 
-_NO_QUOTA = "it limits no pod; use a Queue's capability"
 UNREAD_KINDS: dict[tuple[str, str], str] = {
     ("", "LimitRange"): "its defaults are not applied; write them into the pods' resources",
     ("", "ResourceQuota"): "a plan places pods that the API server would refuse for it",
-    ("scheduling.x-k8s.io", "ElasticQuota"): _NO_QUOTA,
-    ("scheduling.sigs.k8s.io", "ElasticQuota"): _NO_QUOTA,
-    ("scheduling.sigs.k8s.io", "ElasticQuotaTree"): _NO_QUOTA,
+    ("scheduling.sigs.k8s.io", "ElasticQuotaTree"): "it limits no pod; use an ElasticQuota or a Queue",
     ("scheduling.koordinator.sh", "Reservation"): "no room is kept for it",
     ("config.koordinator.sh", "ClusterColocationProfile"): "a plan does not apply it; write its changes into the pods",
     ("scheduling.alibabacloud.com", "ResourcePolicy"): "nodes are not taken in its order; use preferred node affinity",

@@ -113,7 +113,7 @@ class Arrays:
 
     def _write(self, entry: NodeInfo) -> None:
         assert entry.node
-        column, state, requested = entry.column, entry.state_with_nominated, entry.requested
+        column, state, requested = entry.column, entry.state_with_nominated, entry.taken
         kind = (entry.node.allocatable, state and state.machine)
         if self._kinds.get(entry) != kind:
             self._kinds[entry] = kind

@@ -24,6 +24,10 @@ GANG_GROUP = "gang.scheduling.koordinator.sh/groups"
 OLD_GANG_LABEL = "pod-group.scheduling.sigs.k8s.io/name"
 OLD_MIN_LABEL = "pod-group.scheduling.sigs.k8s.io/min-available"
 NOT_PREEMPTIBLE = "scheduling.koordinator.sh/disable-preemptible"
+QUOTA = "quota.scheduling.koordinator.sh/name"
+QUOTA_PARENT = "quota.scheduling.koordinator.sh/parent"
+QUOTA_NAMESPACES = "quota.scheduling.koordinator.sh/namespaces"
+QUOTA_LENDS = "quota.scheduling.koordinator.sh/allow-lent-resource"
 QUOTA_PREEMPTIBLE = "quota.scheduling.koordinator.sh/preemptible"
 PREEMPTION_POLICY = "scheduling.koordinator.sh/preemption-policy"
 
@@ -65,6 +69,11 @@ def read(annotations: Mapping[str, str], labels: Mapping[str, str], wishes: Wish
     if smt and wishes.smt is None:
         wishes.smt, wishes.smt_required = smt, bool(spec.required)
     return bool(pinned) or TOPOLOGY_SPEC in annotations or RESOURCE_SPEC in annotations
+
+
+def quota_queue(name: str) -> str:
+    """The queue that stands for an ElasticQuota. No Queue can have a slash in its name."""
+    return name and f"quota/{name}"
 
 
 def is_preemptible(labels: Mapping[str, str]) -> bool:
