@@ -22,6 +22,7 @@ def plane():
             schemaless_crd("scheduling.sigs.k8s.io/v1alpha1", "PodGroup", "podgroups", namespaced=True),
             schemaless_crd(VOLCANO, "Queue", "queues", status_subresource=True),
             schemaless_crd("scheduling.x-k8s.io/v1alpha1", "ElasticQuota", "elasticquotas", namespaced=True),
+            schemaless_crd("topology.volcano.sh/v1alpha1", "HyperNode", "hypernodes"),
             schemaless_crd("batch.volcano.sh/v1alpha1", "Job", "jobs", namespaced=True),
             schemaless_crd(
                 "scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", namespaced=True, status_subresource=True

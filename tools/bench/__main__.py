@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from tools import agent_bench
-from tools.bench import claims, live, offline, stalls
+from tools.bench import claims, live, networks, offline, stalls
 from tools.bench.fleet import FLEETS
 from tools.bench.table import show
 
@@ -13,6 +13,7 @@ PARTS = {
     "claims": claims.run,
     "decisions": offline.decisions,
     "stalls": stalls.run,
+    "networks": networks.run,
     "scale": offline.scale,
     "agent": lambda _: agent_bench.run(),
 }

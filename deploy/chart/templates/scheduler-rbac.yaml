@@ -30,6 +30,7 @@ rules:
 - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, watch, create]}
 - {apiGroups: [scheduling.volcano.sh], resources: [queues/status], verbs: [patch]}
 - {apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io], resources: [elasticquotas], verbs: [list, watch]}
+- {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
 - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -27,6 +27,7 @@ CUSTOM = (  # each kind's versions, in order of preference
     (resources.NUMATOPOLOGIES,),
     (resources.VOLCANO_GROUPS,),
     (resources.VOLCANO_QUEUES,),
+    (resources.HYPERNODES,),
     (resources.COSCHEDULING_GROUPS,),
     (resources.KOORDINATOR_GROUPS,),
     (resources.ELASTIC_QUOTAS,),

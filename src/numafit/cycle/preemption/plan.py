@@ -19,6 +19,7 @@ from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 
 _NARROWER = 3  # domains
+_COMPARING = 2500  # steps after which no more domains are compared with one that works
 
 
 class PreemptionPlan(Struct, frozen=True):
@@ -44,7 +45,7 @@ def _in_a_domain(state: CycleState, policy: Callable[[], EvictionPolicy], earlie
     if inside and (plan := _Preemption(inside, policy).again(earlier)):
         return plan
     rules, budget, tried = policy(), state.budget, set[tuple[str, ...]]()
-    reserve, found = budget.left / 2, list[tuple[object, PreemptionPlan]]()
+    reserve, found = max(budget.left / 2, budget.left - _COMPARING), list[tuple[object, PreemptionPlan]]()
 
     def compare(domains: Iterable[CycleState], most: int) -> None:
         for inside in domains:
