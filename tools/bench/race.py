@@ -118,7 +118,7 @@ async def _cpu_when_listed(process):
 async def _follow(api, path, version, expected, process):
     """The pods in the order of binding, the times of the first and the last, and the process's CPU at the first."""
     lines, marks = [], []
-    async with asyncio.timeout(_STALLED_AFTER):
+    async with asyncio.timeout(_STALLED_AFTER) as stalled:
         while len(lines) < expected:  # the API server closes a watch that falls behind
             params = {"watch": "1", "resourceVersion": version, "fieldSelector": "spec.nodeName!="}
             async with api.get(path, params=params) as watch:
@@ -127,6 +127,8 @@ async def _follow(api, path, version, expected, process):
                         raise RuntimeError(f"unexpected in the watch: {line[:300]!r}")
                     marks = marks or [time.monotonic(), cpu_seconds(process.pid)]
                     lines.append(line)
+                    if len(lines) % 20 == 0:
+                        stalled.reschedule(asyncio.get_running_loop().time() + _STALLED_AFTER)
                     if len(lines) == expected:
                         break
             if lines:
