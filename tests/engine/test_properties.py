@@ -82,6 +82,27 @@ def test_an_overlay_leaves_no_trace(fleet, pods):
 @settings(max_examples=settings().max_examples * 2)
 @given(fleets(5), pod_lists(12), st.sampled_from(CONFIGS))
 def test_the_index_picks_what_an_exact_fit_of_every_node_would(fleet, pods, config):
+    check_index(fleet, pods, config)
+
+
+@given(
+    fleets(3, static=False),
+    st.lists(st.tuples(st.integers(1, 4), st.integers(1, 2), st.sampled_from(POLICIES)), min_size=1, max_size=5),
+    st.sampled_from(CONFIGS),
+    st.sampled_from(("none", "none", "best-effort")),
+)
+def test_the_index_misses_no_pod_that_follows_its_devices(fleet, asks, config, kubelet_policy):
+    for node in fleet:
+        cells = [cell["id"] for cell in node["spec"]["cells"]]
+        node["spec"] = node["spec"] | {
+            "devices": machine(devices=cells * 2)["spec"]["devices"],
+            "kubelet": node["spec"]["kubelet"] | {"topologyManagerPolicy": kubelet_policy},
+        }
+    pods = [pod(f"pod-{n}", cpu, policy=policy, bind="cores", gpus=gpus) for n, (cpu, gpus, policy) in enumerate(asks)]
+    check_index(fleet, pods, config)
+
+
+def check_index(fleet, pods, config):
     cluster = planner_with(*fleet, config=config).cluster
     for each in map(read_pod, pods):
         search, ranked = Search(Filters(cluster.ledger, cluster.config, each)), []
