@@ -10,6 +10,7 @@ from msgspec import Struct
 from numafit.model.batch import PodGroup
 from numafit.model.constraints import Constraints
 from numafit.model.dra import PodClaim
+from numafit.model.moves import MovePolicy
 from numafit.model.network import NetworkLimit, SubGroup
 from numafit.model.placement import Placement
 from numafit.model.refusal import Refusal
@@ -53,6 +54,8 @@ class Pod(Struct, frozen=True, kw_only=True):
     priority_class: str = ""
     may_preempt: bool = True
     preemptable: bool = True
+    move: MovePolicy | None = None  # None leaves it to its controller
+    moved: float = 0.0  # when it, or the pod that it replaces, was last moved
     created: float = 0.0  # seconds since the epoch; 0 in a manifest that was never stored
     group: str = ""  # the PodGroup in the same namespace
     task: str = ""  # its role in the group, for minTaskMember
@@ -99,7 +102,7 @@ class Pod(Struct, frozen=True, kw_only=True):
 # Fields that name the pod, tell how it is doing, or matter only once it has a node. Any other makes two pods unlike.
 _IDENTITY = {"uid", "name", "owner", "created", "resource_version", "scheduler", "priority_class", "task_priority"}
 _STATUS = {"node", "nominated_node", "placement", "phase", "admitted", "started", "waiting_message"}
-_ONCE_PLACED = {"dialect", "notes", "preemptable"}
+_ONCE_PLACED = {"dialect", "notes", "preemptable", "move", "moved"}
 _LEFT_OUT = {"labels", "subgroup", "claims"} | _IDENTITY | _STATUS | _ONCE_PLACED
 _ASKED = attrgetter(*(name for name in Pod.__struct_fields__ if name not in _LEFT_OUT))
 

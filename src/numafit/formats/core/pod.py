@@ -10,6 +10,7 @@ from numafit.formats.annotations import placement as placement_format
 from numafit.formats.annotations.dialects import koordinator, read_alignment, read_foreign_placement, volcano
 from numafit.formats.annotations.gangs import group_of, read_gang
 from numafit.formats.annotations.markers import NOT_CREATED
+from numafit.formats.annotations.moves import read_move_policy, read_moved
 from numafit.formats.core.constraints import read_constraints
 from numafit.formats.core.request import ResourceSpec, ResourceStatus, read_request, shared
 from numafit.formats.dra.pod_claims import read_pod_claims
@@ -18,6 +19,7 @@ from numafit.formats.fields.keys import MIRROR, RESOURCES
 from numafit.formats.fields.pods import POD
 from numafit.formats.parsing.schema import Document, Metadata, convert, epoch_seconds, texts
 from numafit.model.errors import InputError
+from numafit.model.moves import MovePolicy
 from numafit.model.placement import Placement
 from numafit.model.pod import Dialect, Phase, Pod
 from numafit.model.refusal import Reason, Refusal
@@ -84,6 +86,10 @@ def read_pod(document: Document) -> Pod:
     except InputError as error:
         group, implied_group, network = group_of(annotations, labels), None, ()
         problem = Refusal(Reason.INVALID, "{detail}", detail=str(error))
+    try:
+        move = read_move_policy(annotations)
+    except InputError as error:
+        move, problem = MovePolicy.NEVER, Refusal(Reason.INVALID, "{detail}", detail=str(error))
     request = shared(request)
     unmet += _unmet_resources(request)
     placement, unreadable = (
@@ -106,6 +112,8 @@ def read_pod(document: Document) -> Pod:
         priority_class=spec.priority_class_name,
         may_preempt="Never" not in (spec.preemption_policy, labels.get(koordinator.PREEMPTION_POLICY)),
         preemptable=volcano.is_preemptable(annotations, labels) and koordinator.is_preemptible(labels),
+        move=move,
+        moved=read_moved(annotations),
         created=meta.created,
         group=group,
         implied_group=implied_group,

@@ -3,6 +3,7 @@
 from numafit.formats.annotations.dialects import ack, koordinator, native, volcano
 from numafit.formats.annotations.gangs import COSCHEDULING_GROUP
 from numafit.formats.annotations.markers import NOT_CREATED
+from numafit.formats.annotations.moves import MOVED
 from numafit.formats.annotations.placement import ANNOTATION as PLACEMENT
 from numafit.formats.fields.rules import FieldRule, Handling, Part, Unmet, each, keyed
 from numafit.formats.parsing.schema import text_of
@@ -58,7 +59,7 @@ _BIND_POLICY = Unmet(
 
 POD_KEYS = keyed(
     dict.fromkeys((native.POLICY, native.BIND, native.SMT, native.ISOLATED, PLACEMENT, NOT_CREATED), READ),
-    dict.fromkeys((MIRROR, COSCHEDULING_GROUP), READ),
+    dict.fromkeys((MIRROR, COSCHEDULING_GROUP, native.MOVE, MOVED), READ),
     dict.fromkeys((volcano.POLICY, volcano.GROUP, volcano.TASK, volcano.QUEUE, volcano.PREEMPTABLE), READ),
     _VOLCANO_PROTECTION,
     dict.fromkeys((*_CLOSE, volcano.PARTITION), READ),

@@ -38,8 +38,8 @@ _CONTAINER_STATUS = Part(
     resources=_RESOURCES,
 )
 _POD_STATUS = Part(
-    read="phase nominatedNodeName startTime resize allocatedResources resourceClaimStatuses",
-    harmless="ephemeralContainerStatuses hostIP hostIPs message observedGeneration podIP podIPs qosClass reason "
+    read="phase reason message nominatedNodeName startTime resize allocatedResources resourceClaimStatuses",
+    harmless="ephemeralContainerStatuses hostIP hostIPs observedGeneration podIP podIPs qosClass "
     "volumeHealth extendedResourceClaimStatus",
     resources=_RESOURCES,
     conditions=Part(read="type status reason message", harmless="lastProbeTime lastTransitionTime observedGeneration"),

@@ -13,10 +13,11 @@ POLICY = "numafit.io/policy"
 BIND = "numafit.io/bind"
 SMT = "numafit.io/smt"
 ISOLATED = "numafit.io/isolated"
+MOVE = "numafit.io/move"
 WITHIN = "numafit.io/within"
 PREFER_WITHIN = "numafit.io/prefer-within"
 
-_KNOWN = {key.removeprefix(PREFIX) for key in (POLICY, BIND, SMT, ISOLATED, WITHIN, PREFER_WITHIN, PLACEMENT)}
+_KNOWN = {key.removeprefix(PREFIX) for key in (POLICY, BIND, SMT, ISOLATED, MOVE, WITHIN, PREFER_WITHIN, PLACEMENT)}
 _BINDS = {bind.value: bind for bind in CpuBindPolicy}
 _SMTS = {smt.value: smt for smt in Smt}
 
