@@ -202,6 +202,7 @@ class PodClaim(Struct, frozen=True):
     claim: str = ""  # empty until the controller has made one from the template
     template: str = ""
     users: tuple[tuple[str, str], ...] = ()  # (container, request); an empty request is all of them
+    foreseen: bool = False  # its pod does not exist yet, so the template stands for the claim
 
 
 class PlacedClaim(Struct, frozen=True):

@@ -15,6 +15,7 @@ from numafit.cycle.queue.order import QueueOrder
 from numafit.cycle.queue.scheduling_queue import SchedulingQueue
 from numafit.engine.constraints import ClusterObject
 from numafit.engine.nodes.ledger import Ledger
+from numafit.engine.nodes.overlay import Overlay
 from numafit.engine.nodes.published import published
 from numafit.engine.plugins.config import Config
 from numafit.model.batch import DisruptionBudget, PodGroup, PriorityClass, Queue
@@ -63,7 +64,7 @@ class Cluster:
         ] = {}  # the pods of queues, by the claims and templates that they name
 
     @contextmanager
-    def overlay(self) -> Iterator[None]:
+    def overlay(self) -> Iterator[Overlay]:
         """Whatever is applied, deleted or scheduled inside is undone at its end."""
         with self.ledger.overlay() as overlay:
             for part in (self, self.queue, self.quota, self.disruptions, self.ledger.mix):
@@ -71,7 +72,7 @@ class Cluster:
             self.disruptions.reindex()
             self.quota.outdate()
             self.queue.reorder_all()
-            yield
+            yield overlay
 
     def apply(self, obj: ModelObject) -> None:
         """Add an object, or take a newer copy of it."""

@@ -54,7 +54,7 @@ _VOLCANO_GROUP = whole_object(
 )
 _COSCHEDULING_GROUP = whole_object(
     keys=keys.GROUP_KEYS,
-    harmless="status",
+    status=Part(read="phase", closed=False),
     spec=Part(read="minMember minResources", harmless="scheduleTimeoutSeconds"),  # no member waits holding room
 )
 _QUEUE = whole_object(

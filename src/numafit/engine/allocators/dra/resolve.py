@@ -59,7 +59,7 @@ def _find(books: DeviceBooks, pod: Pod, own: PodClaim) -> tuple[str, DeviceClaim
     if own.template and key not in books.claims:
         if (template := books.templates.get(f"{pod.namespace}/{own.template}")) is None:
             return _waits(f"ResourceClaimTemplate {own.template} does not exist; create it in {pod.namespace}")
-        if books.simulated:
+        if books.simulated or own.foreseen:
             return f"{pod.key}/{own.name}", template.spec
         return _waits(f"waiting for kube-controller-manager to make its claim {own.name}", Reason.GATED)
     if (claim := books.claims.get(key)) is None:
