@@ -36,6 +36,7 @@ def test_volcanos_files_plan_unchanged():
     assert planner.schedule().to_dict() == {
         "pods": [
             {"namespace": "default", "name": name, "node": "two-cells", "cells": [0]}
+            | ({"workload": "Job/solver"} if container == "compute" else {})
             | {"containers": {container: {"cpus": cpus, "exclusive": True, "mems": ""}}}
             for name, container, cpus in (("solver-compute-0", "compute", "1-8"), ("decoder", "app", "9-12"))
         ]

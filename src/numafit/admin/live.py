@@ -40,7 +40,7 @@ class LiveCluster:
         self.connected = True
         self.forbidden: set[Resource] = set()
         self.unserved: set[Resource] = set()
-        self._client = client
+        self.client = client
         self._objects: dict[str, tuple[Object, ModelObject]] = {}  # by UID
         self._leases: dict[str, Object] = {}
         self._complaints: dict[str, str] = {}  # by UID
@@ -92,7 +92,7 @@ class LiveCluster:
                 table.pop(document["metadata"]["uid"], None)
             changed.set()
 
-        watches = [Watch(self._client, kind, put, drop, params=_params(kind[0]), optional=True) for kind in _KINDS]
+        watches = [Watch(self.client, kind, put, drop, params=_params(kind[0]), optional=True) for kind in _KINDS]
         self._objects, self._leases = {}, {}  # a watch cannot tell of what went before its own listing
         tasks = [asyncio.create_task(watch.run()) for watch in watches]
         try:
@@ -119,12 +119,12 @@ class LiveCluster:
     async def _list(self, resource: Resource, params: Params, take: Callable[[Object], None]) -> bool:
         """Whether the server has this kind, and lets us list it."""
         try:
-            async for page in self._client.pages(resource, params=params):
+            async for page in self.client.pages(resource, params=params):
                 for document in page["items"]:
                     take(document)
         except ApiError as error:
             if resource in _ESSENTIAL or error.status not in (403, 404):
-                raise _fault(self._client, resource, error) from None
+                raise _fault(self.client, resource, error) from None
             (self.forbidden if error.status == 403 else self.unserved).add(resource)
             return False
         return True

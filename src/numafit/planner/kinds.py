@@ -9,7 +9,7 @@ from numafit.formats.kinds import NODE_TOPOLOGY, READERS, Kind, describe, kind_o
 from numafit.formats.parsing.schema import Document
 from numafit.model.errors import InputError, shown
 
-_KNOWN = (*READERS, *EXPANDERS, RUNTIME_CLASS)
+_KNOWN = (*READERS, *EXPANDERS, RUNTIME_CLASS, (NODE_TOPOLOGY[0], "NodeMeasurement"))  # the last is for `audit`
 
 
 def checked_kind(manifest: Document) -> Kind:

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from numafit.formats.annotations.placement import write_cpusets
 from numafit.formats.dra.allocation import write_claims
+from numafit.model.outcomes import Changes
+from numafit.model.owners import workload_of
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason
@@ -21,6 +23,11 @@ class PlannedPod(Struct, frozen=True):
     message: str = ""
     turn: int = 0  # grows in the order of decision
     pvcs: tuple[VolumePick, ...] = ()
+    moved_from: str = ""  # the node of the pod that it replaces
+
+    @property
+    def workload(self) -> str:
+        return workload_of(self.pod)
 
     @property
     def volumes(self) -> dict[str, str]:
@@ -29,6 +36,10 @@ class PlannedPod(Struct, frozen=True):
 
     def to_dict(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"namespace": self.pod.namespace, "name": self.pod.name, "node": self.node}
+        if workload := self.workload:
+            entry["workload"] = workload
+        if self.moved_from:
+            entry["from"] = self.moved_from
         if self.node is None:
             return entry | {"reason": str(self.reason), "message": self.message}
         placement = self.placement
@@ -46,10 +57,11 @@ class PlannedPod(Struct, frozen=True):
 
 class Plan(Struct, frozen=True):
     pods: tuple[PlannedPod, ...]  # each pod that was pending, in the order of the input
+    changes: Changes = Changes()
 
     @property
     def complete(self) -> bool:
-        return all(planned.node for planned in self.pods)
+        return all(planned.node for planned in self.pods) and not (self.changes.stuck or self.changes.unplanned)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"pods": [planned.to_dict() for planned in self.pods]}
+        return {"pods": [planned.to_dict() for planned in self.pods]} | self.changes.to_dict()
