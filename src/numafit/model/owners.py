@@ -63,7 +63,9 @@ def successor(pod: Pod) -> Pod:
         pod,
         uid=f"{pod.uid} again",
         constraints=constraints,
-        claims=tuple(structs.replace(claim, claim="") if claim.template else claim for claim in pod.claims),
+        claims=tuple(
+            structs.replace(claim, claim="", foreseen=True) if claim.template else claim for claim in pod.claims
+        ),
         created=0.0,
         resource_version="",
         node="",
