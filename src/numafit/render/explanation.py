@@ -166,11 +166,19 @@ def _refused(group: waiting.Group) -> Iterator[RenderableType]:
 
 
 def _remedy(remedy: Remedy) -> Iterator[RenderableType]:
+    text, *moves = remedy_lines(remedy)
+    yield Prose(text, indent=2, label="- ")
+    yield from (Prose(move, indent=4) for move in moves)
+
+
+def remedy_lines(remedy: Remedy) -> list[str]:
+    """The change with its outcome, and then each move."""
     result = "that many fit" if remedy.change is Change.GANG else f"it then fits on {remedy.node}{_cells(remedy.cells)}"
-    yield Prose(f"{remedy.text}: {result}.", indent=2, label="- ")
+    lines = [f"{remedy.text}: {result}."]
     for move in remedy.moves[:_MOST_MOVES]:
         now, then = f"{move.node}{_cells(move.from_cells)}", f"{move.to}{_cells(move.to_cells)}"
-        yield Prose(f"{short_name(move.pod)} is on {now}, and its replacement would go to {then}.", indent=4)
+        lines.append(f"{short_name(move.pod)} is on {now}, and its replacement would go to {then}.")
+    return lines
 
 
 def _cells(cells: tuple[int, ...]) -> str:
