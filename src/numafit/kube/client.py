@@ -156,6 +156,27 @@ class Client:
         except _BROKEN as error:
             raise self._no_reply(error) from None
 
+    @asynccontextmanager
+    async def websocket(
+        self, path: str, params: Params, protocol: str
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        credentials = self.credentials
+        try:
+            async with self._session.ws_connect(
+                URL(credentials.server + path, encoded=True),
+                params=params,
+                protocols=[protocol],
+                headers=await self._identity(),
+                ssl=credentials.tls,
+                proxy=credentials.proxy,
+                server_hostname=credentials.tls_server_name,
+            ) as channel:
+                yield channel
+        except aiohttp.WSServerHandshakeError as error:
+            raise ApiError(error.status, "", f"the API server answered HTTP {error.status}") from None
+        except _BROKEN as error:
+            raise self._no_reply(error) from None
+
     async def _open(
         self,
         method: str,
