@@ -13,13 +13,13 @@ AUDIT_ROUTE = "/audit"
 LONGEST_WINDOW = 120
 
 Seconds = Annotated[float, Meta(ge=0, le=1e15)]
-Count = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
+ByteCount = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
 
 
 class MeasuredContainer(Struct, frozen=True, rename="camel", omit_defaults=True):
     name: str
     cpus: ListText = ""  # where it may run: its cpuset, or its threads' affinity if the agent sees them
-    memory: dict[int, Count] | None = None  # unreclaimable bytes by cell; None if the kernel does not count them
+    memory: dict[int, ByteCount] | None = None  # unreclaimable bytes by cell; None if the kernel does not count them
     cpu_seconds: Seconds | None = None
     ran_on: dict[int, Seconds] | None = None  # CPU time by cell; None if the agent cannot see its threads
 
@@ -51,7 +51,7 @@ class NodeMeasurement(Struct, frozen=True, kw_only=True):
 
 
 def read_measurement(document: Document) -> NodeMeasurement:
-    found = at(MEASUREMENT, convert, document, NodeMeasurement)
+    found: NodeMeasurement = at(MEASUREMENT, convert, document, NodeMeasurement)
     for pod in found.pods:
         for container in pod.containers:
             at(f"{MEASUREMENT} {found.metadata.name}: {pod.name}", cpu_list, container.cpus, "cpus")
