@@ -1,6 +1,7 @@
 """`numafit plan`"""
 
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -43,9 +44,11 @@ def command(
 
         show(draw_plan(plan.pods, cluster.ledger))
     elif output is PlanFormat.HTML:
+        from numafit.planner.explain import explain_planned
         from numafit.render.page import plan_page
 
-        print_text(plan_page(plan.pods, cluster.ledger))
+        explain = partial(explain_planned, cluster, plan)
+        print_text(plan_page(plan.pods, cluster.ledger, plan.changes, lambda pod: explain(pod.name, pod.namespace)))
     else:
         print_data(plan.to_dict(), output)
     raise typer.Exit(0 if plan.complete else 1)
