@@ -62,9 +62,17 @@ def reported(*pods):
             "namespace": "default",
             "name": stored["metadata"]["name"],
             "containers": placement_of(stored)["containers"],
+            "revision": placement_of(stored).get("revision", 0),
         }
         for stored in pods
     }
+
+
+def resize(api, stored, cpus, memory=None):
+    size = {"cpu": str(cpus)} | ({"memory": memory} if memory else {})
+    container = {"name": stored["spec"]["containers"][0]["name"], "resources": {"requests": size, "limits": size}}
+    body = {"spec": {"containers": [container]}}
+    return api.request("PATCH", f"{api.path_of(stored)}/resize", body, "application/strategic-merge-patch+json")
 
 
 def condition(stored, type_="PodScheduled"):

@@ -2,8 +2,8 @@
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.cycle import Cycle
-from numafit.cycle.decisions import Bind, Defer, Preempt
-from numafit.formats.annotations.placement import ANNOTATION, write_containers, write_placement
+from numafit.cycle.decisions import Bind, Defer, Preempt, Repin
+from numafit.formats.annotations.placement import ANNOTATION, POLICY_MET, write_containers, write_placement
 from numafit.formats.config import default_config, read_config
 from numafit.formats.kinds import read_object
 
@@ -15,7 +15,7 @@ class Live:
         self.now = 0.0
         self.pods = {}  # the latest manifest of each, by name
         self.binds = {}
-        self.paused = False  # deferred searches wait for `finish_search`
+        self.paused = False  # deferred searches wait for `finish_search`, and repins for `write`
         self.apply(*manifests)
 
     def apply(self, *manifests):
@@ -46,6 +46,8 @@ class Live:
                 decisions.append(decision)
                 if isinstance(decision, Bind):
                     self._bind(decision)
+                elif isinstance(decision, Repin) and not self.paused:
+                    self.write(decision)
                 elif isinstance(decision, Defer) and not self.paused:
                     self.finish_search(decision)
             if self.cycle.next_due > self.now:
@@ -73,6 +75,22 @@ class Live:
         """The agent's report, in which the named pods hold what was planned for them."""
         pods = {f"default/{name}": write_containers(self.binds[name].placement.containers) for name in names}
         return machine | {"status": {"agent": {"version": "1"}, "pods": pods} | status}
+
+    def write(self, repin):
+        manifest = self.pods[repin.pod.name]
+        annotations = manifest["metadata"]["annotations"].copy()
+        if repin.placement:
+            annotations[ANNOTATION] = write_placement(repin.placement, repin.pod.uid, repin.node)
+        status = manifest["status"] | {"conditions": [{"type": POLICY_MET, "message": repin.unmet}]}
+        self.change(
+            repin.pod.name,
+            manifest | {"metadata": manifest["metadata"] | {"annotations": annotations}, "status": status},
+        )
+
+    def change(self, name, manifest):
+        """Apply it as the pod's next version."""
+        version = str(int(self.pods[name]["metadata"].get("resourceVersion", 0)) + 1)
+        self.apply(manifest | {"metadata": manifest["metadata"] | {"resourceVersion": version}})
 
     def _bind(self, bind):
         manifest = self.pods[bind.pod.name]

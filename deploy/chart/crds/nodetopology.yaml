@@ -158,6 +158,7 @@ spec:
                   enforcement: {type: string, description: 'nri, cgroup, or empty where the agent only reports.'}
                   halted: {type: string, description: Why the agent has stopped enforcing.}
                   followsDevices: {type: boolean, description: The agent applies a placement's alternatives.}
+                  features: {type: array, items: {type: string}, description: What else it can do.}
                   warnings: {type: array, items: {type: string}}
               pods:
                 description: What each active pod holds, by UID.
@@ -191,6 +192,7 @@ spec:
                             type: object
                             additionalProperties: {type: array, items: {type: string}}
                     initContainers: *containers
+                    revision: {type: integer, minimum: 0, description: Of the placement that is wholly in force.}
               conflicts:
                 description: The placements that the agent does not enforce.
                 type: array

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from numafit.host.setting import UNLIMITED, Setting
 from numafit.model.cpuset import CpuSet, format_list, lowest_id, mask_of, union
 from numafit.model.errors import shown
 from numafit.model.kubelet import KubeletSettings
 from numafit.model.placement import ContainerPlacement, Mode, Placement
+from numafit.model.repin import charged_memory
 from numafit.model.report import Conflict
 from numafit.model.topology import Topology
 
@@ -56,6 +57,9 @@ class PodPlacement(Struct, frozen=True):
     strict: bool = False  # it would rather not run than run unpinned
     alternatives: tuple[Placement, ...] = ()  # `placement` is empty until it is one of these
     astray: str = ""  # a warning, if that one was not planned for its devices
+    before: Placement | None = None  # the earlier revision, which stands until `placement` can be granted
+    moving: bool = False  # it has left a cell, and its pages have yet to follow
+    memory: int = 0  # the bytes that the kubelet has allocated to it, if known
 
     @property
     def undecided(self) -> bool:
@@ -89,7 +93,27 @@ class Allotment(Struct, frozen=True):
 
 
 def allot(machine: NodeCpus, claims: Iterable[PodPlacement], incumbents: Collection[str] = ()) -> Allotment:
-    """Earlier claims win. `incumbents` passed every check before, and are not unpinned because the rules moved."""
+    """Earlier claims win. `incumbents` passed every check before, and are not unpinned because the rules moved.
+
+    A changed placement takes only what is free. Until it can, the pod keeps what it had.
+    """
+    claims = list(claims)
+    standing = [structs.replace(each, placement=each.before, moving=False) if each.before else each for each in claims]
+    allotment, waiting = _allot(machine, standing, incumbents), []
+    for at, claim in enumerate(claims):
+        if claim.before:
+            others = [other for other in allotment.granted.values() if other.uid != claim.uid]
+            taken = union(other.placement.exclusive_cpus for other in others)
+            conflict = _unusable(machine, claim) or _overlap(claim, taken, others) or _improper(machine, claim, taken)
+            if conflict and claim.placement.exclusive_cpus != claim.before.exclusive_cpus:
+                waiting.append(Conflict(claim.uid, f"its new placement is not applied: {conflict.message}"))
+            else:
+                standing[at] = structs.replace(claim, before=None)
+                allotment = _allot(machine, standing, incumbents)
+    return structs.replace(allotment, outgrown=(*allotment.outgrown, *waiting))
+
+
+def _allot(machine: NodeCpus, claims: Iterable[PodPlacement], incumbents: Collection[str]) -> Allotment:
     granted: dict[str, PodPlacement] = {}
     refused: dict[str, Conflict] = {}
     outgrown = []
@@ -100,7 +124,7 @@ def allot(machine: NodeCpus, claims: Iterable[PodPlacement], incumbents: Collect
                 continue
             conflict = _unusable(machine, claim) or _overlap(claim, exclusive, granted.values())
             if not conflict and (conflict := _improper(machine, claim, exclusive)) and claim.uid in incumbents:
-                outgrown.append(Conflict(claim.uid, f"{conflict.message}; it keeps its CPUs until it is recreated"))
+                outgrown.append(Conflict(claim.uid, f"{conflict.message}; it keeps its CPUs until it is placed again"))
                 conflict = None
             if conflict:
                 refused[claim.uid] = conflict
@@ -181,7 +205,7 @@ def _covered(claim: PodPlacement, entry: ContainerPlacement) -> bool:
 def _setting(
     machine: NodeCpus, claim: PodPlacement, entry: ContainerPlacement, exclusive: CpuSet, pool: CpuSet
 ) -> Setting:
-    mems = None if machine.static_memory else mask_of(entry.mems) & machine.mems or None
+    mems = None if machine.static_memory else _mems(machine, claim, entry) & machine.mems or None
     if entry.exclusive:
         # A container that was resized below its CPUs needs its quota again.
         return Setting(entry.cpus & machine.cpus, mems, UNLIMITED if _covered(claim, entry) else None)
@@ -189,3 +213,12 @@ def _setting(
         cells = [cell for cell, _ in claim.placement.pool_cells] or claim.placement.cells
         return Setting(pool & union(machine.cell_cpus.get(cell, 0) for cell in cells) or None, mems)
     return Setting(entry.cpus & pool & ~machine.reserved or None, mems)
+
+
+def _mems(machine: NodeCpus, claim: PodPlacement, entry: ContainerPlacement) -> CpuSet:
+    placement = claim.placement
+    # A pod that has outgrown its cells' charges could be killed there, and the scheduler may be away.
+    if (placement.unmet and not entry.mems) or (entry.mems and 0 < charged_memory(placement) < claim.memory):
+        return machine.mems
+    # The kernel moves pages only when their cell is closed to them, so even unconfined memory is narrowed once.
+    return mask_of(entry.mems or (placement.cells if claim.moving else ()))

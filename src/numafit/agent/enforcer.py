@@ -41,6 +41,8 @@ class Enforcer:
             for uid, tenant in tenants.items():
                 tenant.rank = ranks.get(uid)
                 tenant.vetted = uid in ranks and tenant.claim.complete
+                if tenant.claim.before and uid in ranks and not self._allotment.granted[uid].before:
+                    tenant.claim = self._allotment.granted[uid]
         return self._allotment
 
     @property
@@ -84,6 +86,21 @@ class Enforcer:
                     tenant.claim = claim
                     self.metrics.followed.labels("unplanned" if claim.astray or claim.undecided else "planned").inc()
                     self.rethink()
+
+    def confirm(self, failed: Collection[str]) -> None:
+        """Every cgroup has just been read back. Only now may the scheduler give away what a pod has given up."""
+        for uid, claim in self.allotment.granted.items() if self.enforcing else ():
+            tenant = self.state.tenants[uid]
+            if uid in failed or claim.before:
+                continue
+            if claim.moving:
+                tenant.claim = structs.replace(claim, moving=False)
+                self.rethink()
+            else:
+                tenant.applied = claim.placement.revision
+
+    def moving(self, uid: str) -> bool:
+        return (claim := self.allotment.granted.get(uid)) is not None and claim.moving
 
     def pod_changed(self, document: Document) -> None:
         tenant = self.learn(tenant_from_api(document, self.node))

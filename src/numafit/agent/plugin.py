@@ -133,6 +133,9 @@ class RuntimePlugin:
             # Our own container follows its pod's cpuset, and we could not undo one that the runtime gave it.
             if goal == live.goal or key == self._own_container:
                 continue
+            # The runtime would wait for the pages to move, or on cgroup v1 leave them behind.
+            if enforcer.moving(live.pod) and key != starting:
+                continue
             change = enforcer.plan(live.pod, key, goal, live.held)
             enforcer.note_pinned(live.pod, key, late=change.cpus is not None and key != starting)
             live.held, live.goal = change.over(live.held), goal

@@ -63,6 +63,8 @@ class Reconciler:
             if enforcer.revision != revision:
                 break
             await self._apply(job, change)
+        if enforcer.revision == revision:
+            enforcer.confirm({failure.pod for failure in self.failures.values()})
         enforcer.save()
 
     def _jobs(self, scan: Scan) -> list[_Job]:

@@ -10,7 +10,15 @@ from numafit.agent.survey import View
 from numafit.agent.tenants import Tenant
 from numafit.model.cpuset import ids_of
 from numafit.model.placement import Charge, ContainerPlacement
-from numafit.model.report import NO_DEVICE_CHECKPOINT, AgentStatus, Conflict, MemoryCell, NodeReport, ReportedPod
+from numafit.model.report import (
+    NO_DEVICE_CHECKPOINT,
+    AgentStatus,
+    Conflict,
+    Feature,
+    MemoryCell,
+    NodeReport,
+    ReportedPod,
+)
 from numafit.model.topology import Device
 
 _MOST_WARNINGS = 20
@@ -58,6 +66,7 @@ def build_report(
             halted,
             tuple(warnings[:_MOST_WARNINGS]),
             follows_devices=bool(enforcement),
+            features=frozenset([Feature.REPIN] if enforcement else []),
         ),
         pods=tuple(sorted(pods, key=lambda pod: pod.uid)),
         conflicts=tuple(sorted(conflicts, key=lambda conflict: (conflict.uid, conflict.message))),
@@ -74,7 +83,7 @@ def _pod(uid: str, tenant: Tenant | None, view: View, allotment: Allotment) -> R
     held = {entry.name: entry for entry in view.checkpoints.pods.get(uid, ())}
     if tenant is None:
         return ReportedPod(uid, containers=tuple(held.values()))
-    for entry in tenant.claim.bound if uid in allotment.granted else ():
+    for entry in allotment.granted[uid].bound if uid in allotment.granted else ():
         given = held.get(entry.name, ContainerPlacement(entry.name))
         if (setting := allotment.settings.get(uid, {}).get(entry.name)) is not None:
             entry = structs.replace(entry, cpus=setting.cpus or 0, mems=tuple(ids_of(setting.mems or 0)))
@@ -83,7 +92,7 @@ def _pod(uid: str, tenant: Tenant | None, view: View, allotment: Allotment) -> R
         )
     namespace, _, name = tenant.claim.key.partition("/")
     containers = tuple(structs.replace(entry, init=entry.init or entry.name in tenant.inits) for entry in held.values())
-    return ReportedPod(tenant.api_uid, namespace, name, containers)
+    return ReportedPod(tenant.api_uid, namespace, name, containers, tenant.applied)
 
 
 def _devices(view: View, healthy: Sequence[Device], active: set[str]) -> tuple[Device, ...]:

@@ -13,7 +13,9 @@ from numafit.formats.parsing.schema import Document
 from numafit.host.nri import RuntimeContainer
 from numafit.model.errors import InputError
 from numafit.model.placement import Placement
+from numafit.model.repin import settled
 from numafit.model.request import Container, Qos, Request, Role
+from numafit.model.resources import MEMORY
 
 _MIRROR = "kubernetes.io/config.mirror"  # holds the UID by which the kubelet knows a static pod
 _STATIC_UID = re.compile(r"[0-9a-f]{32}")
@@ -32,6 +34,7 @@ class Tenant(Struct, omit_defaults=True):
     since: float = 0.0  # when it started, or else was created
     rank: int | None = None  # its place among the placements that were granted
     vetted: bool = False  # it was granted with the API server's view of its requests
+    applied: int = 0  # the revision of its placement that was last found wholly in force
 
     @property
     def awaits_containers(self) -> bool:
@@ -54,7 +57,7 @@ def tenant_from_api(document: Document, node: str) -> Tenant:
     static = _STATIC_UID.fullmatch(annotations.get(_MIRROR, ""))
     claim = _claim(static[0] if static else pod.uid, pod.key, {} if static else annotations, node, pod.request)
     return Tenant(
-        claim=structs.replace(claim, complete=True),
+        claim=structs.replace(claim, complete=True, memory=dict(pod.request.allocated.total).get(MEMORY, 0)),
         api_uid=pod.uid,
         names={
             entry["containerID"].rpartition("://")[2]: entry["name"]
@@ -77,7 +80,7 @@ def tenant_from_runtime(container: RuntimeContainer, node: str) -> Tenant:
 
 
 def merge(known: Tenant | None, told: Tenant) -> Tenant:
-    """The API server's word stands over the runtime's. A placement that changes goes to the back of the line."""
+    """The API server's word stands over the runtime's. A placement that is not revised but replaced loses its rank."""
     if known is None:
         return told
     if not told.claim.complete:
@@ -89,7 +92,15 @@ def merge(known: Tenant | None, told: Tenant) -> Tenant:
         # The choice stands, since the scheduler has freed the other alternatives.
         kept = {key: getattr(known.claim, key) for key in ("placement", "unreadable", "astray")}
         told = structs.replace(told, claim=structs.replace(told.claim, **kept))
-    same = told.claim.placement == known.claim.placement
+    old, new = known.claim.placement, told.claim.placement
+    same, before, moving = old == new, known.claim.before, known.claim.moving
+    if new.revision > old.revision and known.rank is not None:
+        same, before = True, before or old
+        moving = moving or not set(before.cells) <= set(new.cells)
+    if same:
+        told = structs.replace(
+            told, claim=structs.replace(told.claim, before=before, moving=moving), applied=known.applied
+        )
     names = dict(list(known.names.items())[-_OLD_NAMES:]) | told.names
     return structs.replace(told, names=names, rank=known.rank if same else None, vetted=known.vetted and same)
 
@@ -104,7 +115,7 @@ def _claim(uid: str, key: str, annotations: Mapping[str, str], node: str, reques
         return structs.replace(claim, unreadable=str(error)[:_LONGEST_MESSAGE] if text else "")
     if placement and placement.alternatives:
         return structs.replace(claim, alternatives=placement.alternatives)
-    return structs.replace(claim, placement=placement or Placement())
+    return structs.replace(claim, placement=settled(placement or Placement()))
 
 
 def _strict(annotations: Mapping[str, str], qos: Qos) -> bool:

@@ -15,6 +15,7 @@ from numafit.cycle.placement.state import Assignment, CycleState, places_of
 from numafit.cycle.preemption.cpu_conflicts import Conflicts
 from numafit.cycle.queue.diagnosis_delay import DiagnosisDelay
 from numafit.cycle.queue.rejections import RejectionCache
+from numafit.cycle.repins import Repins
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason
 
@@ -32,6 +33,7 @@ class Cycle:
         self.cluster, self._live = cluster, live
         self._bind_order = BindOrder(cluster)
         self._conflicts = Conflicts(cluster)
+        self._repins = Repins(cluster, live=live)
         self._timeouts = GangTimeouts(cluster)
         self._proposals: dict[str, Proposal | None] = {}  # by deferred gang; None while its search runs
         self._wakes = 0  # how often room has appeared
@@ -53,8 +55,11 @@ class Cycle:
     def step(self, now: float, limit: int = 64) -> list[Decision]:
         """Decide at most `limit` gangs. Call it after every batch of changes, and at `next_due`."""
         cluster = self.cluster
+        # Running pods come first, or a newcomer could take the room that one has grown into.
+        decisions: list[Decision] = [each for each in self._repins.review() if self._live]
         self._rejections.changed(room_freed=cluster.room_changed or not cluster.queue.has_work)
-        decisions, self._steps = list(self._wake(now)), 0.0
+        decisions += self._wake(now)
+        self._steps = 0.0
         for _ in range(limit):
             if (self._live and self._steps > _SLICE) or (pod := cluster.next_pod()) is None:
                 break

@@ -36,6 +36,15 @@ class Bind(Struct, frozen=True):
     pvcs: tuple[VolumePick, ...] = ()  # late-binding volume claims that must be bound first
 
 
+class Repin(Struct, frozen=True):
+    """Write this to a bound pod, unless the pod has changed. The ledger holds it already."""
+
+    pod: Pod
+    node: str
+    placement: Placement | None  # None leaves the annotation as it is
+    unmet: str = ""  # for its condition
+
+
 class Wait(Struct, frozen=True):
     pod: Pod
     reason: Reason
@@ -81,4 +90,4 @@ class Proposal(Struct, frozen=True):
     wakes: int = 0  # if room has appeared since, a refusal is not the last word
 
 
-Decision: TypeAlias = Bind | Wait | Preempt | Evict | GaveUp | Defer
+Decision: TypeAlias = Bind | Repin | Wait | Preempt | Evict | GaveUp | Defer

@@ -10,6 +10,10 @@ from numafit.model.dra import PlacedClaim
 
 DeviceCells: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]  # (container, cells) for each device, sorted
 
+# Exclusive CPUs that no container runs on are listed as an init container's, which every release holds and none
+# applies. No container can have such a name.
+LEAVING = "given up"
+
 
 class Mode(StrEnum):
     PIN = "pin"  # numafit picks the CPUs and its agent enforces them
@@ -56,6 +60,15 @@ class Placement(Struct, frozen=True):
     alternatives: tuple["Placement", ...] = ()
     device_cells: DeviceCells = ()  # of an alternative: the devices that it is planned for
     claims: tuple[PlacedClaim, ...] = ()  # of a pod that this process placed; the annotation does not repeat them
+    revision: int = 0  # how often it was changed while the pod ran
+    leaving: tuple[Charge, ...] = ()  # memory in the cells that it has left, until its pages have followed
+    unmet: str = ""  # why the pod's wishes have not held since it was resized
+    home: tuple[int, ...] = ()  # with `unmet`: the cells in which they last held
+
+    @property
+    def unsettled(self) -> bool:
+        """Whether it still holds what an earlier revision had."""
+        return bool(self.revision) and (bool(self.leaving) or any(each.name == LEAVING for each in self.containers))
 
     @property
     def ways(self) -> tuple["Placement", ...]:

@@ -76,6 +76,7 @@ class Pod(Struct, frozen=True, kw_only=True):
     started: float = 0.0
     terminating: bool = False
     waiting_message: str = ""  # what its PodScheduled=False condition says now
+    unmet_message: str = ""  # likewise, for the condition that its policy is not met
 
     @property
     def key(self) -> str:
@@ -101,7 +102,7 @@ class Pod(Struct, frozen=True, kw_only=True):
 
 # Fields that name the pod, tell how it is doing, or matter only once it has a node. Any other makes two pods unlike.
 _IDENTITY = {"uid", "name", "owner", "created", "resource_version", "scheduler", "priority_class", "task_priority"}
-_STATUS = {"node", "nominated_node", "placement", "phase", "admitted", "started", "waiting_message"}
+_STATUS = {"node", "nominated_node", "placement", "phase", "admitted", "started", "waiting_message", "unmet_message"}
 _ONCE_PLACED = {"dialect", "notes", "preemptable", "move", "moved"}
 _LEFT_OUT = {"labels", "subgroup", "claims"} | _IDENTITY | _STATUS | _ONCE_PLACED
 _ASKED = attrgetter(*(name for name in Pod.__struct_fields__ if name not in _LEFT_OUT))

@@ -1,6 +1,6 @@
 """What a node says about itself: its hardware, its kubelet, and who holds what."""
 
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 
 from msgspec import Struct
 
@@ -19,6 +19,12 @@ class Source(IntEnum):
     NODE_TOPOLOGY = 3
 
 
+class Feature(StrEnum):
+    """What an agent says that it can do. That of release 0.1 names none."""
+
+    REPIN = "repin"  # it applies a changed placement to a running pod, and reports the revision
+
+
 class ReportedPod(Struct, frozen=True):
     """A pod that is active on the node. It is listed even if it holds nothing, which confirms its admission."""
 
@@ -26,6 +32,7 @@ class ReportedPod(Struct, frozen=True):
     namespace: str = ""
     name: str = ""
     containers: tuple[ContainerPlacement, ...] = ()
+    revision: int = 0  # of the placement that is wholly in force
 
 
 class Conflict(Struct, frozen=True):
@@ -62,6 +69,7 @@ class AgentStatus(Struct, frozen=True):
     halted: str = ""  # why it has stopped enforcing on a pin node, which then takes no pinned pods
     warnings: tuple[str, ...] = ()
     follows_devices: bool = False  # it applies a placement's alternatives
+    features: frozenset[str] = frozenset()
 
 
 class NodeReport(Struct, frozen=True):
@@ -83,3 +91,7 @@ class NodeReport(Struct, frozen=True):
     def follows_devices(self) -> bool:
         """A NodeTopology that no agent published stands for a node with this release's agent."""
         return self.agent.follows_devices if self.agent else self.source is Source.NODE_TOPOLOGY
+
+    def offers(self, feature: Feature) -> bool:
+        """Likewise."""
+        return feature in self.agent.features if self.agent else self.source is Source.NODE_TOPOLOGY

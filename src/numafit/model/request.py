@@ -2,9 +2,9 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from numafit.model.resources import Amounts
+from numafit.model.resources import Amounts, amounts
 
 
 class Policy(StrEnum):
@@ -91,3 +91,13 @@ class Request(Struct, frozen=True, cache_hash=True):
     pod_level: Amounts = ()  # spec.resources.requests, where the pod has them
     overhead: Amounts = ()
     claimed: ClaimedCells = ClaimedCells()  # set only for a fit
+    pending: Amounts = ()  # the part of `total` that a resize asks for and the kubelet has not allocated
+
+    @property
+    def allocated(self) -> "Request":
+        """What a running pod's cells are charged for. Its containers are at that size already."""
+        if not self.pending:
+            return self
+        pending = dict(self.pending)
+        total = amounts({name: amount - pending.get(name, 0) for name, amount in self.total})
+        return structs.replace(self, total=total, pending=())

@@ -19,14 +19,17 @@ def binding_annotations(
     pod: Pod, node: str, placement: Placement, report: NodeReport | None, own_plugins: Mapping[str, str]
 ) -> dict[str, str]:
     """`own_plugins` holds the required-plugins annotations that the pod has already."""
-    annotations = {ANNOTATION: write_placement(placement, pod.uid, node)}
-    if report is None:
-        return annotations
-    if pod.dialect and not placement.alternatives:  # those dialects can name only one set of CPUs
-        annotations |= result_annotations(pod, placement, {cell.id: cell.cpus for cell in report.topology.cells})
-    uses_nri = report.agent is not None and report.agent.enforcement == "nri"
+    annotations = placement_annotations(pod, node, placement, report)
+    uses_nri = report is not None and report.agent is not None and report.agent.enforcement == "nri"
     if uses_nri and placement.mode is Mode.PIN and pod.request.alignment.strict:
         annotations |= requiring_our_plugin(own_plugins)
+    return annotations
+
+
+def placement_annotations(pod: Pod, node: str, placement: Placement, report: NodeReport | None) -> dict[str, str]:
+    annotations = {ANNOTATION: write_placement(placement, pod.uid, node)}
+    if report and pod.dialect and not placement.alternatives:  # those dialects can name only one set of CPUs
+        annotations |= result_annotations(pod, placement, {cell.id: cell.cpus for cell in report.topology.cells})
     return annotations
 
 

@@ -42,6 +42,7 @@ class Metrics(Collector):
         self.removals = dict.fromkeys(("preempted", "reclaimed", "evicted"), 0)
         self.searches = dict.fromkeys(("deferred", "gave-up"), 0)
         self.claim_writes: Mapping[str, int] = {}
+        self.repins: Mapping[str, int] = {}
         self.registry = registry = CollectorRegistry()
         self.latency = Histogram(
             "numafit_pod_scheduling_seconds",
@@ -67,11 +68,15 @@ class Metrics(Collector):
         pending = Counter(dict.fromkeys(map(str, Reason), 0))
         pending.update(str(wait.reason) for wait in cluster.queue.unschedulable.values())
         pending["queued"] = len(cluster.queue.pods) - len(cluster.queue.unschedulable)
+        unmet = sum(bool(cluster.pods[uid].unmet_message) for uid in cluster.to_review)
         broken = sum(not watch.connected for watch in feed.watches.values())
         yield _by(CounterMetricFamily, "schedule_attempts", "Attempts to place a pod.", "result", self.attempts)
         yield _by(CounterMetricFamily, "removed_pods", "Pods that the scheduler removed.", "cause", self.removals)
         yield _by(CounterMetricFamily, "long_searches", "Searches that ran aside or gave up.", "result", self.searches)
         yield _by(CounterMetricFamily, "claim_writes", "Changes to resource claims.", "result", self.claim_writes)
+        yield _by(
+            CounterMetricFamily, "repins", "Placements changed, by whether the policy holds.", "result", self.repins
+        )
         yield _by(GaugeMetricFamily, "pending_pods", "Pods with no node, by commonest refusal.", "reason", pending)
         for name, text, value in (
             ("mispredictions", "Pods that the kubelet placed otherwise.", cluster.ledger.mispredictions),
@@ -81,6 +86,7 @@ class Metrics(Collector):
         for name, text, value in (
             ("leader", "1 in the replica that schedules.", self._leading()),
             ("bindings_in_flight", "Reservations whose Binding has not been seen yet.", len(cluster.assumed)),
+            ("pods_with_unmet_policy", "Pods whose policy a resize has broken.", unmet),
             ("claimed_devices", "Devices that claims hold, wholly or in part.", len(devices.holders)),
             ("devices_with_two_owners", "Devices that several claims hold.", len(list(devices.double_owners()))),
             ("queued_writes", "Events and status writes not sent yet.", sum(map(len, self._write_queues))),

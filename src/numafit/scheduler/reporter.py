@@ -60,6 +60,12 @@ class Reporter:
     def warn(self, pod: Pod, warnings: tuple[str, ...]) -> None:
         self._event(pod, "Warning", "PlacementWarning", "Binding", "; ".join(warnings))
 
+    def repinned(self, pod: Pod, note: str) -> None:
+        self._event(pod, "Normal", "Repinned", "Repinning", note)
+
+    def policy_not_met(self, pod: Pod, note: str) -> None:
+        self._event(pod, "Warning", "PolicyNotMet", "Repinning", note)
+
     def allocated_twice(self, pod: Pod, message: str) -> None:
         self._event(pod, "Warning", "DeviceAllocatedTwice", "Scheduling", message)
 

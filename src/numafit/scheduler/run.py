@@ -93,6 +93,10 @@ async def _serve(scheduler: Scheduler, election: Election | None) -> None:
 async def _take_over(scheduler: Scheduler) -> None:
     fenced = await scheduler.fence.close()
     await scheduler.feed.watches[PODS].relist()  # a standby's watch may lag behind the last leader's Bindings
+    if doubted := scheduler.may_be_repinned():
+        scheduler.fence.doubt(doubted)
+        fenced += await scheduler.fence.close()
+        await scheduler.feed.watches[PODS].relist()
     log.info("leading", extra={"fenced": fenced})
     await scheduler.schedule()
 
@@ -112,6 +116,7 @@ async def _drain(scheduler: Scheduler) -> bool:
     try:
         async with asyncio.timeout(_DRAIN_SECONDS):
             await scheduler.binder.drain()
+            await scheduler.repinner.drain()
             settled = True
             await scheduler.reporter.drain()
     except TimeoutError:

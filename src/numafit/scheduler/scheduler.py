@@ -12,7 +12,20 @@ from msgspec import structs
 
 from numafit.cycle.cache.cluster import Cluster, ModelObject
 from numafit.cycle.cycle import Cycle
-from numafit.cycle.decisions import MAY_FIT, Bind, Decision, Defer, Evict, FitError, GaveUp, Preempt, Proposal, Wait
+from numafit.cycle.decisions import (
+    MAY_FIT,
+    Bind,
+    Decision,
+    Defer,
+    Evict,
+    FitError,
+    GaveUp,
+    Preempt,
+    Proposal,
+    Repin,
+    Wait,
+)
+from numafit.cycle.repins import is_stale
 from numafit.engine.plugins.config import Config
 from numafit.kube.client import Client, Object
 from numafit.kube.resources import VOLCANO_QUEUES
@@ -34,6 +47,7 @@ from numafit.scheduler.marker import has_marker
 from numafit.scheduler.metrics import Metrics
 from numafit.scheduler.owners import DoubleOwners
 from numafit.scheduler.queues import Queues
+from numafit.scheduler.repinner import Repinner
 from numafit.scheduler.reporter import Reporter
 
 log = logging.getLogger(__name__)
@@ -68,6 +82,8 @@ class Scheduler:
         )
         self.metrics = Metrics(self.cluster, self.feed, self.reporter.write_queues, self.leading)
         self.metrics.claim_writes = self.claims.results
+        self.repinner = Repinner(client, self.cluster, self.reporter, self.holds_office)
+        self.metrics.repins = self.repinner.results
         self._owners = DoubleOwners(self.cluster, self.reporter)
         self._groups = Groups(client, self.cluster, names, self.reporter.urgent)
         self._queues = Queues(client, self.cluster, names, self.reporter.urgent)
@@ -157,6 +173,11 @@ class Scheduler:
                     self._owners.report()
                 self._wake.set()
 
+    def may_be_repinned(self) -> list[Pod]:
+        """The bound pods for which an earlier leader's new placement may still be on its way."""
+        cluster = self.cluster
+        return [cluster.pods[uid] for uid in cluster.to_review if is_stale(cluster.ledger.node_of[uid], uid)]
+
     def stop_planning(self) -> None:
         self._draining = True
 
@@ -167,6 +188,10 @@ class Scheduler:
         self.reporter.stand_down()
         self.fence.doubt(self.cluster.pods[uid] for uid in self._sent & self.cluster.assumed)
         self._sent.clear()
+        self.repinner.abandon()
+        self.fence.doubt(self.cluster.pods[uid] for uid in self.cluster.repinning)
+        for uid in list(self.cluster.repinning):
+            self.cluster.forget_placement(uid)
         self._free_unsent()
         for uid in list(self.cluster.ledger.nominated_to):
             self.cluster.drop_nomination(uid)
@@ -196,6 +221,8 @@ class Scheduler:
         match decision:
             case Bind():
                 self.bind(decision)
+            case Repin():
+                self.repinner.submit(decision)
             case Wait() if decision.reason is not Reason.GATED:  # the API server has said so itself
                 self.metrics.attempts["unschedulable"] += 1
                 self._report(decision)

@@ -21,6 +21,7 @@ from numafit.engine.plugins.config import Config
 from numafit.model.batch import DisruptionBudget, PodGroup, PriorityClass, Queue
 from numafit.model.dra import DraObject, ResourceClaim, ResourceClaimTemplate
 from numafit.model.node import Node
+from numafit.model.placement import Mode, Placement
 from numafit.model.pod import Phase, Pod, pod_signature
 from numafit.model.report import NodeReport
 
@@ -52,6 +53,8 @@ class Cluster:
         self.groups: dict[str, PodGroup] = {}
         self.enqueued: set[str] = set()  # groups that we let in, whose new phase we have not seen
         self.assumed: set[str] = set()  # pods that we placed, whose Binding we have not seen
+        self.repinning: dict[str, str] = {}  # bound pods that we are writing to, with the version that the write names
+        self.to_review: dict[str, None] = {}  # pinned pods whose placement may have to change
         self.conflicted: set[str] = set()  # nodes whose report lists a placement that is not enforced
         self.room_changed = False  # since waiting pods were last tried
         self.pods_changed = False  # likewise: pods were added, which only some constraints care about
@@ -105,6 +108,20 @@ class Cluster:
         self.assumed.add(uid)
         self.queue.remove(uid)
         self.pods_changed = True
+
+    def assume_placement(self, uid: str, placement: Placement | None, *, written: bool) -> None:
+        """Change what a bound pod holds; None does not. If it is `written`, the pod's next version decides."""
+        if placement:
+            self.ledger.set_placement(uid, placement)
+            self.to_review[uid] = None
+            self.room_changed = True
+        if written:
+            self.repinning[uid] = self.pods[uid].resource_version
+
+    def forget_placement(self, uid: str) -> None:
+        """Go back to what the pod says."""
+        if self.repinning.pop(uid, None) is not None:
+            self.assume_placement(uid, self.pods[uid].placement, written=False)
 
     def forget(self, uid: str) -> None:
         """Its Binding failed for certain: free its reservation, and try it again after a back-off."""
@@ -232,6 +249,10 @@ class Cluster:
         elif old and host and self._stays(old, pod):
             relabelled = (old.labels, old.terminating) != (pod.labels, pod.terminating)
             self.room_changed |= self.ledger.update(pod) or relabelled
+            if self.repinning.get(uid, pod.resource_version) != pod.resource_version:
+                self.forget_placement(uid)
+            if pod.node and (old.request, old.unmet_message) != (pod.request, pod.unmet_message):
+                self._review(pod)
             if pod.node:
                 self.assumed.discard(uid)
                 self.queue.forget(uid)
@@ -239,6 +260,7 @@ class Cluster:
             self._vacate(uid)
             self.ledger.place(pod, pod.node, pod.placement)
             self.pods_changed = True
+            self._review(pod)
         elif not self._is_ours(pod):
             self._vacate(uid)
         elif host or old is None or uid not in self.queue.pods or pod_signature(old) != pod_signature(pod):
@@ -247,6 +269,11 @@ class Cluster:
             self.queue.add(uid)
         if old:
             self.queue.reorder(uid)
+
+    def _review(self, pod: Pod) -> None:
+        placement = pod.placement
+        if placement and placement.mode is Mode.PIN and (pod.request.alignment.bind or placement.revision):
+            self.to_review[pod.uid] = None
 
     def _imply_group(self, pod: Pod, group: PodGroup) -> None:
         """Where the members disagree, the one that came or changed last counts."""
@@ -275,6 +302,8 @@ class Cluster:
             self.ledger.remove(uid, may_run_on=may_run_on)
             self.room_changed = True
         self.drop_nomination(uid)
+        self.repinning.pop(uid, None)
+        self.to_review.pop(uid, None)
         if uid not in self.assumed or uid not in self.pods or self.pods[uid].node:
             self.queue.forget(uid)
         self.assumed.discard(uid)

@@ -12,7 +12,9 @@ from numafit.model.alternatives import device_cells, matching
 from numafit.model.placement import Charge, ContainerPlacement, Mode, Placement
 from numafit.model.pod import Phase, Pod
 from numafit.model.refusal import Refusal
+from numafit.model.repin import scaled
 from numafit.model.report import NodeReport, ReportedPod
+from numafit.model.resources import CPU, MEMORY
 
 
 class PodInfo(Struct, frozen=True):
@@ -43,8 +45,10 @@ def settle(
 
 def expected_holding(state: NodeState, resident: PodInfo) -> Placement:
     """What a pod holds until a report says otherwise."""
-    machine, request = state.machine, resident.pod.request
-    placement = _planned(machine, resident)
+    machine, request = state.machine, resident.pod.request.allocated
+    if placement := _planned(machine, resident):
+        total = dict(request.total)
+        placement = scaled(placement, total.get(CPU, 0), total.get(MEMORY, 0))
     if placement is None:
         admission = admit(state, request)
         if isinstance(admission, Refusal):
@@ -111,7 +115,7 @@ def _as_reported(state: NodeState, reported: ReportedPod, resident: PodInfo | No
         real = held_placement(state, None, containers, memory)
         cells = tuple(sorted({*planned.cells, *real.cells}))
         return structs.replace(planned, cells=cells, containers=containers, charges=real.charges, guessed=())
-    placement = held_placement(state, resident.pod.request if resident else None, containers, managed)
+    placement = held_placement(state, resident.pod.request.allocated if resident else None, containers, managed)
     following = cpu_weights(machine, (each for each in containers if each.follows_pool))
     return structs.replace(placement, pool_cells=tuple((machine.ids[position], 0) for position in following))
 

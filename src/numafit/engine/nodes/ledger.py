@@ -150,6 +150,11 @@ class Ledger:
             each.stale.add(entry)
         return changed
 
+    def set_placement(self, uid: str, placement: Placement | None) -> None:
+        """Of a pod that stays on its node."""
+        (entry := self._editing(self.node_of[uid].name)).set_placement(uid, placement)
+        self._changed(entry)
+
     def remove(self, uid: str, *, may_run_on: bool = False) -> None:
         """A pod that `may_run_on`, as a force-deleted one does, keeps its CPUs until the report drops it."""
         entry = self._editing(self.node_of[uid].name)

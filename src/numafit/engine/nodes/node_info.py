@@ -167,7 +167,7 @@ class NodeInfo:
             return False
         self.charge(old, -1)
         self.charge(pod, 1)
-        if self._has_counts:
+        if self._has_counts or old.request != pod.request:
             self._settled = False
         elif pod.phase is Phase.RUNNING and pod.uid not in self.confirmed and (state := self.state):
             holding = self._holdings[pod.uid]
@@ -177,6 +177,10 @@ class NodeInfo:
                 self._books_after_release = state.books.release(holding.containers).hold(started.containers)
                 return True
         return old.request != pod.request or self._has_counts
+
+    def set_placement(self, uid: str, placement: Placement | None) -> None:
+        self.pods[uid] = PodInfo(self.pods[uid].pod, placement)
+        self._settled = False
 
     def remove(self, uid: str, *, may_run_on: bool) -> Pod:
         self._explain(uid)

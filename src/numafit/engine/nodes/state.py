@@ -111,7 +111,7 @@ class NodeState(Struct, frozen=True, cache_hash=True):
                         stand_ins = {unit for unit in container.devices if unit[0] in placement.guessed}
                         unsure = (unsure | (stand_ins - devices)) - (set(container.devices) - stand_ins)
                     devices = devices.union(container.devices)
-            for charge in placement.charges:
+            for charge in placement.charges + placement.leaving:
                 if charge.resource in machine.memory_kinds and charge.cell in machine.position:
                     memory[machine.memory_kinds[charge.resource]][machine.position[charge.cell]] -= charge.amount
             for cell, millicores in placement.pool_cells:

@@ -13,6 +13,7 @@ from numafit.model.errors import InputError
 from numafit.model.placement import Charge, ContainerPlacement, MemoryBlock, Mode, Placement
 
 ANNOTATION = "numafit.io/placement"
+POLICY_MET = "numafit.io/PolicyMet"  # a pod's condition, false while a resize has broken its policy
 VERSION = 1
 MAX_LENGTH = 1 << 17
 
@@ -52,6 +53,10 @@ class _Annotation(_Alternative):
     guessed: list[str] = []
     warnings: list[str] = []
     alternatives: list[_Alternative] = []
+    revision: Amount = 0
+    leaving: dict[CellId, dict[str, Amount]] = {}
+    unmet: str = ""
+    home: list[CellId] = []
 
 
 def read_placement(text: str, uid: str, node: str) -> Placement | None:
@@ -71,7 +76,15 @@ def read_placement(text: str, uid: str, node: str) -> Placement | None:
     if found.alternatives:
         whole = holding_all([_read_alternative(each, found.mode) for each in found.alternatives])
         placement = structs.replace(whole, charges=placement.charges, pool_cells=placement.pool_cells)
-    return structs.replace(placement, guessed=tuple(found.guessed), warnings=tuple(found.warnings))
+    return structs.replace(
+        placement,
+        guessed=tuple(found.guessed),
+        warnings=tuple(found.warnings),
+        revision=found.revision,
+        leaving=read_charges(found.leaving),
+        unmet=found.unmet,
+        home=tuple(found.home),
+    )
 
 
 def write_placement(placement: Placement, uid: str, node: str) -> str:
@@ -81,6 +94,10 @@ def write_placement(placement: Placement, uid: str, node: str) -> str:
         "guessed": placement.guessed,
         "warnings": placement.warnings,
         "alternatives": [_write_alternative(each) for each in placement.alternatives],
+        "revision": placement.revision,
+        "leaving": write_charges(placement.leaving),
+        "unmet": placement.unmet,
+        "home": placement.home,
     }
     return msgspec.json.encode(document | {key: value for key, value in optional.items() if value}).decode()
 

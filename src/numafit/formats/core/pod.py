@@ -11,6 +11,7 @@ from numafit.formats.annotations.dialects import koordinator, read_alignment, re
 from numafit.formats.annotations.gangs import group_of, read_gang
 from numafit.formats.annotations.markers import NOT_CREATED
 from numafit.formats.annotations.moves import read_move_policy, read_moved
+from numafit.formats.annotations.placement import POLICY_MET
 from numafit.formats.core.constraints import read_constraints
 from numafit.formats.core.request import ResourceSpec, ResourceStatus, read_request, shared
 from numafit.formats.dra.pod_claims import read_pod_claims
@@ -73,7 +74,7 @@ def read_pod(document: Document) -> Pod:
     labels, annotations = texts(meta.labels), texts(meta.annotations)
     conditions = {condition.type: condition for condition in status.conditions}
     resize, scheduled = conditions.get("PodResizePending"), conditions.get("PodScheduled")
-    request = read_request(spec, status, (resize.reason if resize else status.resize) == "Infeasible")
+    request = read_request(spec, status, resize.reason if resize else status.resize)
     unmet = unmet_fields(document, POD)
     problem, dialect = _unschedulable(spec, annotations, unmet), Dialect.NONE
     try:
@@ -132,6 +133,7 @@ def read_pod(document: Document) -> Pod:
         started=epoch_seconds(status.start_time),
         terminating=meta.deletion_timestamp is not None,
         waiting_message=scheduled.message if scheduled else "",
+        unmet_message=conditions[POLICY_MET].message if POLICY_MET in conditions else "",
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Annotated
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, structs
 
 from numafit.formats.parsing.schema import resource_list
 from numafit.model.errors import InputError
@@ -47,27 +47,40 @@ class ResourceStatus(Struct, rename="camel"):
     resources: Resources | None = None
 
 
-def read_request(spec: ResourceSpec, status: ResourceStatus, resize_infeasible: bool = False) -> Request:
-    """The request with no alignment. What is being resized counts at the larger of its two sizes."""
-    actual = {each.name: each for each in status.container_statuses + status.init_container_statuses if each.resources}
-    containers, charged = [], []
+def read_request(spec: ResourceSpec, status: ResourceStatus, resize: str = "") -> Request:
+    """The request with no alignment. `resize` is the kubelet's verdict on a resize that it has not carried out.
+
+    Containers have the size that the kubelet has allocated. The total also counts a larger one that it may yet grant.
+    """
+    resize_infeasible, put_off = resize == "Infeasible", resize in ("Infeasible", "Deferred")
+    actual = {
+        each.name: each
+        for each in status.container_statuses + status.init_container_statuses
+        if each.resources or each.allocated_resources
+    }
+    containers, charged, allocated = [], [], []
     asks_nothing = True
     for key, listed in (("initContainers", spec.init_containers), ("containers", spec.containers)):
         for index, entry in enumerate(listed):
             requests, limits = _defaulted(entry.resources, f"spec.{key}[{index}].resources")
             role = Role.APP if key == "containers" else Role.SIDECAR if entry.restart_policy == "Always" else Role.INIT
             asks_nothing = asks_nothing and not _names_compute(requests, limits)
-            charge = requests
+            charge, container = requests, _container(entry.name, role, requests, limits)
             if role is not Role.INIT and entry.name in actual:
-                charge = _while_resizing({} if resize_infeasible else requests, actual[entry.name])
-                if resize_infeasible:
-                    requests, limits = _before_resize(requests, limits, charge)
-            containers.append(_container(entry.name, role, requests, limits))
+                asked, (requests, limits) = requests, _as_allocated(requests, limits, actual[entry.name], put_off)
+                charge = _while_resizing(requests if resize_infeasible else asked, actual[entry.name])
+                # A resize never changes the QoS class.
+                container = structs.replace(
+                    _container(entry.name, role, requests, limits), guaranteed=container.guaranteed
+                )
+            containers.append(container)
             charged.append((role, charge))
+            allocated.append((role, requests))
     if len({container.name for container in containers}) < len(containers):
         raise InputError("spec.containers: two containers have the same name; rename one")
 
     total = _pod_total(charged)
+    pending = {name: total[name] - held for name, held in _pod_total(allocated).items()} if actual else {}
     qos = _qos(asks_nothing, all(container.guaranteed for container in containers))
     overhead = resource_list(spec.overhead, "spec.overhead")
     pod_level: _Totals = {}
@@ -82,9 +95,18 @@ def read_request(spec: ResourceSpec, status: ResourceStatus, resize_infeasible: 
             pod_level |= {
                 name: max(amount, 0 if resize_infeasible else pod_level[name]) for name, amount in held.items()
             }
+        pending |= {name: amount - held.get(name, amount) for name, amount in pod_level.items()}
         total |= pod_level
     _add(total, overhead)
-    return Request(tuple(containers), qos, amounts(total), Alignment(), amounts(pod_level), amounts(overhead))
+    return Request(
+        tuple(containers),
+        qos,
+        amounts(total),
+        Alignment(),
+        amounts(pod_level),
+        amounts(overhead),
+        pending=amounts(pending),
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -131,10 +153,20 @@ def _qos(asks_nothing: bool, guaranteed: bool) -> Qos:
     return Qos.BEST_EFFORT if asks_nothing else Qos.GUARANTEED if guaranteed else Qos.BURSTABLE
 
 
-def _before_resize(requests: _Totals, limits: _Totals, held: _Totals) -> tuple[_Totals, _Totals]:
-    """The size that a container keeps when its resize is refused. A resize never changes the QoS class."""
-    kept = {name: held[name] for name in (CPU, MEMORY) if name in held}
-    return requests | kept, limits | {name: kept[name] for name in kept if limits.get(name, -1) == requests.get(name)}
+def _as_allocated(
+    requests: _Totals, limits: _Totals, status: ContainerStatus, put_off: bool
+) -> tuple[_Totals, _Totals]:
+    """A container that shrinks keeps its old size until the kubelet has carried that out."""
+    held, sized, capped = _while_resizing({}, status), requests.copy(), limits.copy()
+    for name in (CPU, MEMORY):
+        if name not in held or (held[name] == requests.get(name) and not put_off):
+            continue
+        sized[name] = held[name]
+        if running := resource_list(status.resources.limits if status.resources else {}, "status: limits").get(name):
+            capped[name] = max(running, held[name])
+        elif name in limits:
+            capped[name] = held[name] if limits[name] == requests[name] else max(limits[name], held[name])
+    return sized, capped
 
 
 def _while_resizing(requests: _Totals, status: ContainerStatus | ResourceStatus) -> _Totals:

@@ -34,6 +34,7 @@ class _Agent(Struct, rename="camel"):
     halted: str = ""
     warnings: list[str] = []
     follows_devices: bool = False
+    features: list[str] = []
 
 
 class _ReportedPod(Struct, rename="camel"):
@@ -41,6 +42,7 @@ class _ReportedPod(Struct, rename="camel"):
     name: str = ""
     containers: dict[str, ContainerEntry] = {}
     init_containers: dict[str, ContainerEntry] = {}
+    revision: Amount = 0
 
 
 class _MemoryCell(Struct):
@@ -95,7 +97,13 @@ def read_nodetopology(document: Document) -> NodeReport:
         labels=texts(found.metadata.labels),
         agent=_read_agent(agent, status.boot_id) if agent else None,
         pods=tuple(
-            ReportedPod(uid, pod.namespace, pod.name, read_containers(pod.init_containers, pod.containers, "status"))
+            ReportedPod(
+                uid,
+                pod.namespace,
+                pod.name,
+                read_containers(pod.init_containers, pod.containers, "status"),
+                pod.revision,
+            )
             for uid, pod in status.pods.items()
         ),
         conflicts=tuple(status.conflicts),
@@ -128,6 +136,7 @@ def write_status(report: NodeReport) -> dict[str, Any]:
     status: dict[str, Any] = {
         "pods": {
             pod.uid: {"namespace": pod.namespace, "name": pod.name, **write_containers(pod.containers)}
+            | ({"revision": pod.revision} if pod.revision else {})
             for pod in report.pods
         },
         "conflicts": msgspec.to_builtins(list(report.conflicts)),
@@ -140,14 +149,23 @@ def write_status(report: NodeReport) -> dict[str, Any]:
     if agent := report.agent:
         status["bootId"] = agent.boot_id
         status["agent"] = msgspec.to_builtins(
-            _Agent(agent.version, agent.enforcement, agent.halted, list(agent.warnings), agent.follows_devices)
+            _Agent(
+                agent.version,
+                agent.enforcement,
+                agent.halted,
+                list(agent.warnings),
+                agent.follows_devices,
+                sorted(agent.features),
+            )
         )
     return {key: value for key, value in status.items() if value}
 
 
 def _read_agent(agent: _Agent, boot_id: str) -> AgentStatus:
-    warnings = tuple(agent.warnings)
-    return AgentStatus(agent.version, boot_id, agent.enforcement, agent.halted, warnings, agent.follows_devices)
+    warnings, features = tuple(agent.warnings), frozenset(agent.features)
+    return AgentStatus(
+        agent.version, boot_id, agent.enforcement, agent.halted, warnings, agent.follows_devices, features
+    )
 
 
 @lru_cache(maxsize=256)

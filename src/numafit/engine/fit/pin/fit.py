@@ -1,7 +1,7 @@
 """Plans one pod on a pin node, around what the kubelet decides by itself."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from msgspec import Struct, structs
@@ -19,6 +19,7 @@ from numafit.engine.fit.pin.assign import assign_cpus
 from numafit.engine.fit.pin.cells import Positions, smallest_sets
 from numafit.engine.fit.pin.cpus import Picker
 from numafit.engine.fit.pin.follow import follow_devices
+from numafit.engine.fit.pin.keep import keep_cpus
 from numafit.engine.fit.pin.wants import Wants, cpu_count, cpu_needs, wants_of, with_isolated_cpus
 from numafit.engine.fit.result import (
     MEMORYLESS_WARNING,
@@ -39,7 +40,7 @@ from numafit.engine.kubelet import Admission
 from numafit.engine.nodes.machine import Machine
 from numafit.engine.nodes.state import NodeState
 from numafit.model.cpuset import CpuSet
-from numafit.model.placement import Mode, Placement
+from numafit.model.placement import ContainerPlacement, Mode, Placement
 from numafit.model.refusal import Reason, Refusal
 from numafit.model.request import Policy, Request
 from numafit.model.resources import CPU
@@ -50,6 +51,14 @@ class CellPreference(Struct, frozen=True):
 
     positions: tuple[int, ...] = ()  # best first; cells that it leaves out follow, the tightest first
     spare: tuple[str, ...] = ()  # the device resources whose free units the pod should stay away from
+
+
+class Held(Struct, frozen=True):
+    """What a running pod has."""
+
+    placement: Placement
+    positions: Positions  # the cells that it stays in
+    cpus: Mapping[str, CpuSet]  # by container
 
 
 def fit_pin(state: NodeState, request: Request, preference: CellPreference) -> Fit | Refusal:
@@ -78,6 +87,25 @@ def fit_pin(state: NodeState, request: Request, preference: CellPreference) -> F
     return _Plan(state, request, admission, preference).best_fit(wants)
 
 
+def fit_again(state: NodeState, request: Request, held: Held) -> Fit | Refusal:
+    """For a running pod, which `state` leaves out. What the kubelet gave it stays."""
+    machine, given = state.machine, {each.name: each for each in held.placement.containers}
+    containers = tuple(
+        ContainerPlacement(
+            each.name, 0, False, each.mems if each.blocks else (), False, each.init, each.blocks, each.devices
+        )
+        for each in (given | {own.name: own for own in unbound_containers(request) if own.name not in given}).values()
+        if not each.init or each.blocks or each.devices
+    )
+    memory = tuple(charge for charge in held.placement.charges if charge.resource in machine.memory)
+    wants = wants_of(request, machine.has_small_caches)
+    # A container's CPUs are isolated wholly or not at all, so it stays with the kind that it has.
+    isolated = tuple(each for each in wants.exclusive if held.cpus.get(each.name, 0) & machine.isolated)
+    exclusive = tuple(each for each in wants.exclusive if each not in isolated)
+    wants = structs.replace(wants, exclusive=exclusive, isolated=wants.isolated + isolated)
+    return _Plan(state, request, Admission(containers, memory, ()), CellPreference(), held).best_fit(wants)
+
+
 def _left_to_the_kubelet(machine: Machine, request: Request, admission: Admission) -> Fit:
     held = held_positions(machine, admission.containers, skip=admission.guessed)
     positions = sorted({*held, *claimed_positions(machine, request)})
@@ -92,7 +120,15 @@ def _left_to_the_kubelet(machine: Machine, request: Request, admission: Admissio
 
 
 class _Plan:
-    def __init__(self, state: NodeState, request: Request, admission: Admission, preference: CellPreference) -> None:
+    def __init__(
+        self,
+        state: NodeState,
+        request: Request,
+        admission: Admission,
+        preference: CellPreference,
+        held: Held | None = None,
+    ) -> None:
+        self.held = held
         self.state, self.request, self.admission, self.preference = state, request, admission, preference
         self.machine = machine = state.machine
         homes = device_homes(machine, admission.containers, skip=admission.guessed)
@@ -100,7 +136,7 @@ class _Plan:
         managed = {machine.position[cell] for each in admission.containers if not each.init for cell in each.mems}
         self.managed = bool(managed)
         self.weights = dict(Counter(home[0] for home in homes if len(home) == 1)) or dict.fromkeys(managed, 1)
-        self.anchors = tuple(sorted(managed.union(self.weights)))
+        self.anchors = tuple(sorted(managed.union(self.weights, held.positions if held else ())))
         self.beside = {
             each.name: machine.cpus_in({at for home in device_homes(machine, [each], admission.guessed) for at in home})
             for each in (admission.containers if len(self.weights) > 1 else ())
@@ -123,7 +159,7 @@ class _Plan:
     def fit(self, wants: Wants) -> Fit | Refusal:
         state, machine = self.state, self.machine
         spare = state.pool.bit_count() - 1
-        ways = with_isolated_cpus(wants, (state.unassigned & machine.isolated).bit_count())
+        ways = with_isolated_cpus(wants, 0 if self.held else (state.unassigned & machine.isolated).bit_count())
         possible = [way for way in ways if not way.exclusive or cpu_count(way.exclusive) <= spare]
         limit = self._limit(wants)
         for usable in self._usable_cpus():
@@ -156,7 +192,11 @@ class _Plan:
         sort_key = _CellSetOrder(self.state, wants, self.preference, needs[0])
         for positions in smallest_sets(machine, needs, self.anchors, limit, sort_key):
             giving = [position for position in positions if machine.cpus[position] & usable]
-            if (assigned := assign_cpus(self.state, wants, giving, self.weights, self.beside)) is not None:
+            if self.held:
+                assigned = keep_cpus(self.state, wants, giving, self.held.cpus)
+            else:
+                assigned = assign_cpus(self.state, wants, giving, self.weights, self.beside)
+            if assigned is not None:
                 return self._placed(wants, positions, giving, assigned)
         return None
 
