@@ -40,6 +40,7 @@ agent:
     state: /var/lib/numafit
   alsoHide: []  # more folders of --root-dir to hide from the agent, such as pki; each must exist on every node
   hostNetwork: false
+  hostPID: false  # lets `numafit audit` see where the threads of unpinned pods run; the agent then sees every process
   seLinuxType: spc_t
   priorityClassName: system-node-critical
   resources:

@@ -103,7 +103,9 @@ def state_of(cluster):
         },
         "grids": {key: grid.clip(0).sum(axis=0).tolist() for key, grid in arrays.grids.items() if (grid > 0).any()},
         "resources": set(arrays.allocatable) if arrays.entries else (),
-        "queues": {name: (set(pods), +cluster.quota._used[name]) for name, pods in cluster.quota.pods.items() if pods},
+        "queues": {
+            name: (set(pods), cluster.quota.tree.use_of(name)) for name, pods in cluster.quota.pods.items() if pods
+        },
         "priorities": +ledger.priorities,
         "mix": list(ledger.mix.kinds()),
         "gangs": {key: vars(cluster.min_member(group)) for key, group in cluster.groups.items()},

@@ -8,7 +8,7 @@ import yaml
 from numafit.model.cpuset import format_list
 from tests.support.api import Api
 from tests.support.chart import CHART, NAMESPACE, Release, denial
-from tests.support.controlplane import ControlPlane, free_port, schemaless_crd
+from tests.support.controlplane import ControlPlane, free_port, schemaless_crd, wait_for
 from tests.support.live import PLACEMENT, STRICT, Live, exclusive_cpus, heartbeat, manifest, node, pod, topology
 from tests.support.node import NODE, ScratchNode
 from tests.support.paths import MANIFESTS, ROOT
@@ -200,3 +200,27 @@ def test_an_upgrade_keeps_the_certificates_and_a_webhook_that_is_away_blocks_not
     live.wait_for(lambda: admitted(live, STRICT)["spec"]["schedulerName"] == "default-scheduler")
     release.helm("rollback", "numafit")
     live.wait_for(lambda: admitted(live, STRICT)["spec"]["schedulerName"] == "numafit")
+
+
+def test_only_who_may_evict_everywhere_can_order_a_move(release):
+    api, rbac = release.api, "rbac.authorization.k8s.io/v1"
+    api.create(manifest("v1", "ServiceAccount", "tenant"))
+    tenant = Api(release.plane.server, release.plane.service_account_token("default", "tenant"), release.plane.ca_file)
+    spec = {"pod": {"namespace": "default", "name": "p", "uid": "u"}, "moves": []}
+    order = manifest("numafit.io/v1alpha1", "MoveOrder", "o", spec=spec)
+
+    def grant(kind, name, group, resource):
+        rules = [{"apiGroups": [group], "resources": [resource], "verbs": ["create"]}]
+        subjects = [{"kind": "ServiceAccount", "namespace": "default", "name": "tenant"}]
+        api.create(manifest(rbac, kind, name, rules=rules))
+        api.create(manifest(rbac, f"{kind}Binding", name, roleRef={"kind": kind, "name": name}, subjects=subjects))
+
+    def refusal():
+        return denial(tenant.create, order, dryRun="All")
+
+    assert "cannot create resource" in refusal()
+    grant("Role", "evicts-here", "", "pods/eviction")
+    grant("ClusterRole", "orders", "numafit.io", "moveorders")
+    wait_for(lambda: "who may evict pods in all namespaces" in refusal(), "the policy to refuse it")
+    grant("ClusterRole", "evicts", "", "pods/eviction")
+    wait_for(lambda: not refusal(), "it to be allowed")

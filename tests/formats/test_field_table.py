@@ -18,9 +18,9 @@ from numafit.formats.fields import keys
 from numafit.formats.fields.pods import TEMPLATE
 from numafit.formats.fields.rules import Handling, Part, Unmet
 from numafit.formats.fields.table import FIELDS, UNREAD_KINDS
-from numafit.formats.kinds import NODE_TOPOLOGY, READERS
+from numafit.formats.kinds import READERS
 from tests.support import dra
-from tests.support.controlplane import NODETOPOLOGY_CRD, ControlPlane, kubernetes_from
+from tests.support.controlplane import CRDS, ControlPlane, kubernetes_from
 from tests.support.paths import ROOT
 from tests.support.readers import SCHEMAS
 
@@ -55,8 +55,10 @@ def published():
         for kind in schema.get("x-kubernetes-group-version-kind", ())
         if (kind["group"], kind["kind"]) in FIELDS
     }
-    own = yaml.safe_load(NODETOPOLOGY_CRD.read_text())["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-    trees[NODE_TOPOLOGY] = dict.fromkeys(("apiVersion", "kind", "metadata", *own["properties"]))
+    for own in (yaml.safe_load(path.read_text())["spec"] for path in CRDS.iterdir()):
+        trees[own["group"], own["names"]["kind"]] = dict.fromkeys(
+            own["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+        )
     for path in PUBLISHED.glob("*_*.txt"):
         trees[tuple(path.stem.split("_"))] = root = {}
         for line in listed(path.name):
@@ -130,6 +132,7 @@ def test_what_is_marked_as_read_is_in_its_reader(published, kind):
         and not (kind == ("", "Pod") and reaches(inspect.type_info(pod_claims._ClaimingPod), leaf))
     }
     by_hand = {"apiVersion", "kind", "spec.runtimeClassName", "status.nodeInfo.kubeletVersion"}
+    by_hand |= {"status.reason", "status.message"}  # by `audit`
     assert {each for each in unread - by_hand if ".volumeClaimTemplates." not in each} == set()
 
 

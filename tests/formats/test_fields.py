@@ -225,10 +225,10 @@ def test_what_changes_nothing_gets_no_warning(manifest):
 
 
 def test_a_pod_s_warnings_are_in_its_entry():
-    asks = pod(annotations={"volcano.sh/task-priority": "5"}, more={"volcano.sh/vgpu-number": 1})
+    asks = pod(annotations={"volcano.sh/cooldown-time": "5m"}, more={"volcano.sh/vgpu-number": 1})
     entry = plan(node(**{"volcano.sh/vgpu-number": 1}), asks)["pod"]
     assert [text.partition(" ")[0] for text in entry["warnings"]] == [
-        "volcano.sh/task-priority",
+        "volcano.sh/cooldown-time",
         "volcano.sh/vgpu-number",
     ]
 
@@ -244,7 +244,7 @@ def test_what_a_cluster_sees_to_is_said_only_in_a_plan():
 
 
 def test_a_warning_is_given_once_for_an_object_and_four_times_in_all():
-    said, queues = FieldWarnings(), [queue(f"q{i // 2}", priority=1) for i in range(20)]
+    said, queues = FieldWarnings(), [queue(f"q{i // 2}", affinity={"a": 1}) for i in range(20)]
     lines = [line for each in queues for line in said.fresh(each, kind_of(each))]
     assert [line.partition(":")[0] for line in lines] == [
         *("Queue q0", "Queue q1", "Queue q2", "Queue q3, and any more like it")
@@ -252,4 +252,4 @@ def test_a_warning_is_given_once_for_an_object_and_four_times_in_all():
 
 
 def test_plan_prints_the_warning():
-    assert "Queue q: spec.deserved is not honoured" in invoke("plan", manifests=[queue(deserved={"cpu": 1})]).stderr
+    assert "Queue q: spec.affinity is not honoured" in invoke("plan", manifests=[queue(affinity={"a": 1})]).stderr

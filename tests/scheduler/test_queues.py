@@ -16,7 +16,7 @@ def member(queue, number):
 def test_a_queue_takes_its_share_back_and_everything_shows_it(live, tmp_path):
     (config := tmp_path / "config.yaml").write_text(yaml.safe_dump(PROPORTION))
     live.api.delete_all(VOLCANO, "Queue")
-    live.add_machine(cell_cpus=8)
+    live.add_machine(cell_cpus=9)
     first, second = live.create(team("a", weight=1), team("b", weight=3))
     replica = live.start("--config", str(config))
     live.create(*(member("a", number) for number in range(8)))

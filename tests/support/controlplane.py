@@ -29,7 +29,8 @@ from tests.support.api import Api, ApiFailure
 ROOT = Path(__file__).resolve().parents[2]
 KUBERNETES = os.environ.get("NUMAFIT_KUBERNETES", "1.34")
 SERVER_PACKAGES = (f"kubernetes-server={KUBERNETES}", "etcd")
-NODETOPOLOGY_CRD = ROOT / "deploy" / "chart" / "crds" / "nodetopology.yaml"
+CRDS = ROOT / "deploy" / "chart" / "crds"
+NODETOPOLOGY_CRD = CRDS / "nodetopology.yaml"
 
 # Runs between fork and the real program, so that the kernel kills the child if the test process dies.
 _DIE_WITH_PARENT = "import ctypes,os,sys; ctypes.CDLL(None).prctl(1, 9); os.execvp(sys.argv[1], sys.argv[1:])"
@@ -251,8 +252,8 @@ class ControlPlane:
         return self.api.request("POST", path, {"spec": spec})["status"]["token"]
 
     def install_crds(self, *definitions):
-        """Install NodeTopology, or the given CustomResourceDefinitions, and wait until they are served."""
-        for definition in definitions or [yaml.safe_load(NODETOPOLOGY_CRD.read_text())]:
+        """Install numafit's own, or the given CustomResourceDefinitions, and wait until they are served."""
+        for definition in definitions or [yaml.safe_load(path.read_text()) for path in CRDS.iterdir()]:
             self.api.create(definition)
             spec = definition["spec"]
             wait_for(lambda spec=spec: self._serves(spec), f"{spec['names']['plural']} to be served")

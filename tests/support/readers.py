@@ -1,5 +1,6 @@
 """The type into which each kind's reader converts a manifest."""
 
+from numafit.formats import moves
 from numafit.formats.core import batch, network, node, pod, queues, runtime_class, storage, workloads
 from numafit.formats.dra import GROUP, claims, slices
 from numafit.formats.reports import nodetopology, numatopology
@@ -10,6 +11,7 @@ SCHEMAS = {
     ("", "Pod"): pod._Pod,
     ("", "Node"): node._Node,
     ("numafit.io", "NodeTopology"): nodetopology._NodeTopology,
+    ("numafit.io", "MoveOrder"): moves._MoveOrder,
     ("topology.node.k8s.io", "NodeResourceTopology"): nrt._Nrt,
     ("nodeinfo.volcano.sh", "Numatopology"): numatopology._Numatopology,
     ("scheduling.volcano.sh", "PodGroup"): batch._PodGroup,

@@ -10,7 +10,7 @@ import yaml
 from numafit.model.cpuset import format_list, ids_of, parse_list
 from tests.support.api import ApiFailure
 from tests.support.chart import CHART, NAMESPACE
-from tests.support.controlplane import NODETOPOLOGY_CRD, wait_for
+from tests.support.controlplane import CRDS, wait_for
 from tests.support.guest import GUEST_ADDRESS
 from tests.support.image import REPOSITORY
 from tests.support.live import Live, Probes, condition, manifest, placement_of, pod
@@ -116,7 +116,7 @@ class Site(Live):
         guest = self.guest
         guest.remove_service("device-plugin")
         guest.helm("uninstall", "numafit", "--namespace", NAMESPACE, "--ignore-not-found", "--no-hooks")
-        guest.kubectl("apply", "--server-side", "--force-conflicts", "-f", NODETOPOLOGY_CRD)
+        guest.kubectl("apply", "--server-side", "--force-conflicts", "-f", CRDS)
         guest.kubectl("delete", "deployments,replicasets,daemonsets", "--all", "--all-namespaces")
         self.remove(*self.api.list("v1", "Pod"))
         guest.kubectl("delete", "leases", "--selector=numafit.io/agent", "--all-namespaces")

@@ -25,6 +25,9 @@ spec:
     spec:
       {{- include "numafit.pod" (list . "agent") | nindent 6 }}
       hostNetwork: {{ $agent.hostNetwork }}
+      {{- if $agent.hostPID }}
+      hostPID: true
+      {{- end }}
       securityContext:
         runAsUser: 0  # owns the cgroups and the sockets
         runAsGroup: 0

@@ -23,6 +23,8 @@ rules:
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, update, patch, delete]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
 - {apiGroups: [numafit.io], resources: [nodetopologies], verbs: [list, watch]}
+- {apiGroups: [numafit.io], resources: [moveorders], verbs: [list, watch, create, delete]}
+- {apiGroups: [numafit.io], resources: [moveorders/status], verbs: [patch]}
 - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
 - {apiGroups: [nodeinfo.volcano.sh], resources: [numatopologies], verbs: [list, watch]}
 - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io], resources: [podgroups], verbs: [list, watch, patch]}

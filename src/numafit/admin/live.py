@@ -66,6 +66,7 @@ class LiveCluster:
 
     def cluster(self, config: Config) -> Cluster:
         cluster = Cluster(config)
+        cluster.moves.now = time.time()
         cluster.ledger.unreadable_reports.update(self._unreadable_reports)
         for _, obj in self.objects():
             cluster.apply(obj)

@@ -3,13 +3,14 @@
 from typing import Any
 
 from numafit.formats.annotations.dialects import native
+from numafit.formats.annotations.placement import POLICY_MET
 from numafit.formats.core.volumes import VOLUME_KEYS
 from numafit.formats.fields.rules import FieldRule, Handling, Part
 from numafit.formats.fields.table import FIELDS
 from numafit.formats.kinds import kind_of
 from numafit.kube.client import Object
 
-_CONDITIONS = ("PodScheduled", "PodResizePending")
+_CONDITIONS = ("PodScheduled", "PodResizePending", POLICY_MET)
 
 
 def reduced(document: Object) -> Object:

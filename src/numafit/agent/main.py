@@ -10,6 +10,7 @@ from importlib.metadata import version
 
 from msgspec import structs
 
+from numafit.agent.audit.server import serve_audit
 from numafit.agent.controller import Controller
 from numafit.agent.gpus import Gpus
 from numafit.agent.kubelet import KubeletSource
@@ -78,6 +79,7 @@ class Agent:
         registry = self._controller.metrics.registry
         async with (
             serve_probes(self._options.listen, DEFAULT_PORT, registry, self._unready, self._sample),
+            serve_audit(self._options.audit_port, self._controller, lambda: self._view),
             asyncio.TaskGroup() as tasks,
         ):
             for watch in (self._pods, self._nodes, self._topology.watch, *([self._nrt.watch] if self._nrt else [])):

@@ -50,3 +50,4 @@ class Options(Struct, frozen=True):
     kubeconfig: Path | None
     context: str | None
     nvidia_topo: Path | None = None
+    audit_port: int = 0

@@ -1,6 +1,7 @@
 """What `plan`, `explain`, `nodes` and `snapshot` share: where a cluster comes from, and how the answer is printed."""
 
 import sys
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -46,6 +47,7 @@ def filled(files: list[str], config: Path | None, notice: "Callable[[Document], 
 
     logging.basicConfig(format="warning: %(message)s")
     planner = Planner(_read_config(config))
+    planner.cluster.moves.now = time.time()
     manifests, pods = [(where, planner.named(manifest)) for where, manifest in read_documents(files)], 0
     for where, manifest in manifests:
         if (pods := pods + at(where, pod_count, manifest)) > MAX_PODS:

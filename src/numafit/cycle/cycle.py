@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decide import ScheduleResult, decide
 from numafit.cycle.decisions import MAY_FIT, Decision, Defer, Evict, FitError, GaveUp, Preempt, Proposal, Wait
+from numafit.cycle.defrag.progress import MoveProgress
 from numafit.cycle.gangs.admission import Gang, admit
 from numafit.cycle.gangs.timeouts import GangTimeouts
 from numafit.cycle.placement.attempt import UNDIAGNOSED
@@ -24,6 +25,7 @@ _WAKE_SECONDS_PER_POD, _SLOWEST_WAKE = 0.004, 5.0  # so that churn cannot spend 
 _REJECTION_LASTS = 1.0  # seconds for which a live refusal also answers like pods, unless room appears
 _SLICE = 300  # steps after which a live search is deferred, so that other pods go on
 _PREEMPTING = FitError(Reason.PREEMPTING, "waiting for preempted pods to end")
+_MOVING = FitError(Reason.PREEMPTING, "waiting for other pods to move")
 _MAY_SPARE = "the search gave up before it had tried every arrangement, so fewer victims may have been enough"
 
 
@@ -35,6 +37,7 @@ class Cycle:
         self._conflicts = Conflicts(cluster)
         self._repins = Repins(cluster, live=live)
         self._timeouts = GangTimeouts(cluster)
+        self.moving = MoveProgress(cluster)
         self._proposals: dict[str, Proposal | None] = {}  # by deferred gang; None while its search runs
         self._wakes = 0  # how often room has appeared
         self._rejections = RejectionCache()
@@ -49,7 +52,7 @@ class Cycle:
         if cluster.queue.has_work:
             return -math.inf
         wake = self._next_wake if cluster.room_changed or cluster.pods_changed else math.inf
-        timers = cluster.queue, cluster.disruptions, self._conflicts, self._delay
+        timers = cluster.queue, cluster.disruptions, self._conflicts, self._delay, self.moving
         return min(wake, *(each.next_due for each in timers))
 
     def step(self, now: float, limit: int = 64) -> list[Decision]:
@@ -92,6 +95,7 @@ class Cycle:
         if now >= cluster.disruptions.next_due:
             cluster.expire_evictions(now)
         yield from self._evict(self._conflicts.evictions(now), now)
+        yield from self.moving.step(now) if self._live else ()
         if now < self._next_wake or not (cluster.room_changed or cluster.pods_changed):
             return
         room_changed, cluster.room_changed, cluster.pods_changed = cluster.room_changed, False, False
@@ -110,6 +114,9 @@ class Cycle:
         cluster = self.cluster
         gang, error = admit(cluster, pod)
         proposal = self._proposals.pop(gang.key, None)
+        if not error and self.moving.serves(gang):
+            yield from self._follow_moves(gang, now)
+            return
         nominated = cluster.ledger.nominations(each.uid for each in gang.members)
         # Only new room can help such a pod, so its refusal stays true while others are placed.
         lasts = self._live and not (gang.group or pod.constraints.depends_on_pods)
@@ -152,6 +159,13 @@ class Cycle:
         else:
             yield from self._preempt(gang, result, now)
             yield from [GaveUp(result.assignments[0].pod, _MAY_SPARE)] * gave_up
+
+    def _follow_moves(self, gang: Gang, now: float) -> Iterator[Decision]:
+        self._timeouts.forget(gang.key)
+        if placed := self.moving.place(gang):
+            yield from self._start(gang, placed, now)
+        else:
+            yield from self._wait(gang, _MOVING, now, self.moving.kept_for(gang))
 
     def _decide(
         self, state: CycleState, proposal: Proposal | None, now: float, diagnosed: bool, steps: float

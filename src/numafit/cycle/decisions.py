@@ -43,6 +43,7 @@ class Repin(Struct, frozen=True):
     node: str
     placement: Placement | None  # None leaves the annotation as it is
     unmet: str = ""  # for its condition
+    moved: float = 0.0  # the start of the MoveOrder that it is part of
 
 
 class Wait(Struct, frozen=True):
@@ -63,6 +64,7 @@ class Preempt(Struct, frozen=True):
 class Evict(Struct, frozen=True):
     pod: Pod
     message: str
+    moves: bool = False  # its replacement has room kept
 
 
 class GaveUp(Struct, frozen=True):

@@ -1,15 +1,17 @@
 """Volcano's scheduler configuration, bare or in its ConfigMap, which is also ours."""
 
+from collections.abc import Iterator
+from functools import partial
 from importlib.resources import files
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from numafit.engine.plugins.base import Arguments, Plugin
 from numafit.engine.plugins.config import Config, Level
 from numafit.engine.plugins.nodeorder import NodeOrder
 from numafit.engine.plugins.registry import PLUGINS
-from numafit.engine.plugins.rules import Rules
+from numafit.engine.plugins.rules import Defrag, Rules
 from numafit.formats.parsing.documents import parse_documents
 from numafit.formats.parsing.schema import Document, at, convert, suggestion, texts
 from numafit.model.errors import InputError, shown
@@ -28,14 +30,14 @@ _LACKING = {
     "tdm": "nodes are not lent by time of day",
     "usage": "nodes are not ranked by their measured load",
     "cdp": "new pods have no cooldown before they can be preempted",
-    "rescheduling": "running pods are never moved",
+    "rescheduling": "pods are moved only for one that waits; see the action defrag",
     "extender": "your extender is not called",
 }
 _BUILT_IN = ("pdb",)  # disruption budgets always hold
 _ACTIONS = dict.fromkeys(
-    ("enqueue", "allocate", "backfill", "preempt", "gangpreempt", "reclaim", "gangreclaim"), ""
+    ("enqueue", "allocate", "backfill", "preempt", "gangpreempt", "reclaim", "gangreclaim", "defrag"), ""
 ) | {
-    "shuffle": "running pods are never moved",
+    "shuffle": "pods are moved only for one that waits; see the action defrag",
 }
 
 
@@ -84,6 +86,7 @@ def read_config(document: Document) -> Config:
         raise InputError("tiers is missing; list the plugins to use, as in Volcano's scheduler configuration")
     warnings: list[str] = []
     rules = _rules_of(file.actions, warnings)
+    rules = structs.replace(rules, defrag=_defrag(rules.defrag, file.configurations, warnings))
     tiers, named = [], set()
     for number, tier in enumerate(file.tiers):
         ranking: dict[str, Plugin] = {}
@@ -134,7 +137,25 @@ def _rules_of(actions: str | list[str] | None, warnings: list[str]) -> Rules:
         if _ACTIONS[name]:
             warnings.append(f"the action {name} is skipped: {_ACTIONS[name]}")
     kinds = {name.removeprefix("gang") for name in names}
-    return Rules(preempt="preempt" in kinds, reclaim="reclaim" in kinds)
+    return Rules(preempt="preempt" in kinds, reclaim="reclaim" in kinds, defrag=Defrag(unasked="defrag" in kinds))
+
+
+def _defrag(usual: Defrag, configurations: Any, warnings: list[str]) -> Defrag:
+    """Volcano keeps the arguments of actions there. Those of its own actions only tune its speed."""
+    for index, given in enumerate(configurations if isinstance(configurations, list) else ()):
+        if isinstance(given, dict) and given.get("name") == "defrag":
+            path = f"configurations[{index}]"
+            entry = convert(given, _Entry, path)
+            arguments = Arguments(texts(entry.arguments))
+            keys = {
+                "movesPerHour": usual.moves_per_hour,
+                "afterSeconds": usual.after,
+                "cooldownSeconds": usual.cooldown,
+            }
+            rate, after, cooldown = (at(path, partial(arguments.number, key, default=keys[key])) for key in keys)
+            warnings += (f"defrag: {each}" for each in _unread(entry, arguments))
+            return Defrag(usual.unasked, int(rate), after, cooldown)
+    return usual
 
 
 def _plugin(entry: _Entry, given: Document, warnings: list[str]) -> tuple[Plugin, bool] | None:
@@ -147,12 +168,15 @@ def _plugin(entry: _Entry, given: Document, warnings: list[str]) -> tuple[Plugin
     for key in given.keys() - {"name", "arguments"}:
         if not key.startswith("enable"):
             raise InputError(f"unknown field {shown(key)}; {suggestion(key, ('name', 'arguments'))}")
-    values = texts(entry.arguments)
-    arguments = Arguments(values | texts({key: value for key, value in given.items() if key.startswith("enable")}))
+    arguments = Arguments(
+        texts(entry.arguments) | texts({key: value for key, value in given.items() if key.startswith("enable")})
+    )
     plugin = PLUGINS[entry.name](arguments)
-    known = sorted(key for key in arguments.read if not key.startswith("enable"))
-    for key in sorted(values.keys() - arguments.read):
-        remedy = suggestion(key, known) if known else "remove it"
-        arguments.warnings.append(f"the argument {shown(key)} has no effect; {remedy}")
-    warnings += [f"{entry.name}: {warning}" for warning in arguments.warnings]
+    warnings += [f"{entry.name}: {warning}" for warning in (*arguments.warnings, *_unread(entry, arguments))]
     return plugin, arguments.flag("enableNodeOrder") and type(plugin).cost is not Plugin.cost
+
+
+def _unread(entry: _Entry, arguments: Arguments) -> Iterator[str]:
+    known = sorted(key for key in arguments.read if not key.startswith("enable"))
+    for key in sorted(texts(entry.arguments).keys() - arguments.read):
+        yield f"the argument {shown(key)} has no effect; {suggestion(key, known) if known else 'remove it'}"

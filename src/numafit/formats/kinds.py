@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from numafit.cycle.cache.cluster import ModelObject
-from numafit.formats import dra
+from numafit.formats import dra, moves
 from numafit.formats.core import batch, queues, storage
 from numafit.formats.core.network import read_hypernode
 from numafit.formats.core.node import read_node
@@ -22,6 +22,7 @@ READERS: dict[Kind, Callable[[Document], ModelObject | None]] = {
     ("", "Pod"): read_pod,
     ("", "Node"): read_node,
     NODE_TOPOLOGY: read_nodetopology,
+    (NODE_TOPOLOGY[0], moves.KIND): moves.read_move_order,
     ("topology.node.k8s.io", "NodeResourceTopology"): read_nrt,
     ("nodeinfo.volcano.sh", "Numatopology"): read_numatopology,
     ("scheduling.volcano.sh", "PodGroup"): batch.read_pod_group,

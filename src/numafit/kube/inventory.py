@@ -23,6 +23,7 @@ BUILT_IN = (
 )
 CUSTOM = (  # each kind's versions, in order of preference
     (resources.NODE_TOPOLOGIES,),
+    (resources.MOVE_ORDERS,),
     (resources.NRTS, resources.OLD_NRTS),
     (resources.NUMATOPOLOGIES,),
     (resources.VOLCANO_GROUPS,),

@@ -41,6 +41,7 @@ DEVICE_TAINT_RULES = tuple(
 )
 
 NODE_TOPOLOGIES = Resource("numafit.io/v1alpha1", "NodeTopology", "nodetopologies")
+MOVE_ORDERS = Resource("numafit.io/v1alpha1", "MoveOrder", "moveorders")
 NRTS = Resource("topology.node.k8s.io/v1alpha2", "NodeResourceTopology", "noderesourcetopologies")
 OLD_NRTS = Resource("topology.node.k8s.io/v1alpha1", "NodeResourceTopology", "noderesourcetopologies")
 NUMATOPOLOGIES = Resource("nodeinfo.volcano.sh/v1alpha1", "Numatopology", "numatopologies")

@@ -36,6 +36,11 @@ class MovePlan(Struct, frozen=True):
     moves: tuple[PodMove, ...] = ()
     places: dict[str, Place] = {}  # of the waiting pods, by UID
 
+    @property
+    def destinations(self) -> dict[str, Place]:
+        """Of the waiting and the moved pods, by UID."""
+        return self.places | {move.uid: move.target for move in self.moves}
+
 
 class OrderPhase(StrEnum):
     PENDING = "Pending"

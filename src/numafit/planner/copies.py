@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from numafit.cycle.explain.moves import deployment_of
 from numafit.cycle.explain.pods import closest, workload_kind
 from numafit.formats.annotations.dialects import volcano
 from numafit.formats.annotations.gangs import NETWORK_KEYS, group_of
@@ -14,6 +13,7 @@ from numafit.formats.core.workloads import EXPANDERS
 from numafit.formats.kinds import kind_of
 from numafit.formats.parsing.schema import Document, Metadata, convert, texts
 from numafit.model.errors import InputError, shown
+from numafit.model.owners import deployment_of
 
 _POD, _VOLCANO_JOB = ("", "Pod"), ("batch.volcano.sh", "Job")
 _LEADER_WORKER_SET = ("leaderworkerset.x-k8s.io", "LeaderWorkerSet")

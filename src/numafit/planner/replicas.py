@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from numafit.cycle.cache.cluster import ModelObject
-from numafit.cycle.explain.moves import SET_LABEL
 from numafit.model.batch import PodGroup
+from numafit.model.owners import SET_LABEL
 from numafit.model.pod import Pod
 
 WorkloadKey = tuple[str, str]  # its namespace, and "Kind/name" as its pods name their owner

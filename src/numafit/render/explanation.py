@@ -13,6 +13,7 @@ from numafit.cycle.explain.remedies import Change, Remedy
 from numafit.cycle.explain.waiting import Waiting
 from numafit.formats.dra.allocation import write_claims
 from numafit.model.cpuset import format_list
+from numafit.model.moves import MovePolicy
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 from numafit.render.device_tree import device_lines
@@ -177,7 +178,8 @@ def remedy_lines(remedy: Remedy) -> list[str]:
     lines = [f"{remedy.text}: {result}."]
     for move in remedy.moves[:_MOST_MOVES]:
         now, then = f"{move.node}{_cells(move.from_cells)}", f"{move.to}{_cells(move.to_cells)}"
-        lines.append(f"{short_name(move.pod)} is on {now}, and its replacement would go to {then}.")
+        how = "would be repinned" if move.how is MovePolicy.REPIN else "its replacement would go"
+        lines.append(f"{short_name(move.pod)} is on {now}, and {how} to {then}.")
     return lines
 
 

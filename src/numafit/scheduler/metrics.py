@@ -39,10 +39,11 @@ class Metrics(Collector):
         self._cluster, self._feed, self._write_queues, self._leading = cluster, feed, write_queues, leading
         self._gathered: list[Metric] = []
         self.attempts = dict.fromkeys(("scheduled", "unschedulable", "error"), 0)
-        self.removals = dict.fromkeys(("preempted", "reclaimed", "evicted"), 0)
+        self.removals = dict.fromkeys(("preempted", "reclaimed", "evicted", "moved"), 0)
         self.searches = dict.fromkeys(("deferred", "gave-up"), 0)
         self.claim_writes: Mapping[str, int] = {}
         self.repins: Mapping[str, int] = {}
+        self.move_orders: Mapping[str, int] = {}
         self.registry = registry = CollectorRegistry()
         self.latency = Histogram(
             "numafit_pod_scheduling_seconds",
@@ -77,6 +78,7 @@ class Metrics(Collector):
         yield _by(
             CounterMetricFamily, "repins", "Placements changed, by whether the policy holds.", "result", self.repins
         )
+        yield _by(CounterMetricFamily, "move_orders", "MoveOrders that have ended.", "result", self.move_orders)
         yield _by(GaugeMetricFamily, "pending_pods", "Pods with no node, by commonest refusal.", "reason", pending)
         for name, text, value in (
             ("mispredictions", "Pods that the kubelet placed otherwise.", cluster.ledger.mispredictions),

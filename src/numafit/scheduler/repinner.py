@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.decisions import Repin
+from numafit.formats.annotations.moves import MOVED
 from numafit.formats.annotations.placement import POLICY_MET
 from numafit.kube.client import STRATEGIC_PATCH, ApiError, Client, Object, backoff, timestamp
 from numafit.kube.resources import PODS
@@ -49,6 +50,7 @@ class Repinner:
         if decision.placement:
             report = self._cluster.ledger.entries[decision.node].report
             patch["metadata"]["annotations"] = placement_annotations(pod, decision.node, decision.placement, report)
+            patch["metadata"]["annotations"] |= {MOVED: timestamp(decision.moved)} if decision.moved else {}
         if decision.unmet != pod.unmet_message:
             condition = {"type": POLICY_MET, "status": str(not decision.unmet), "reason": "Resized"}
             since = {} if decision.unmet and pod.unmet_message else {"lastTransitionTime": timestamp()}

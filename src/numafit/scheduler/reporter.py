@@ -91,6 +91,10 @@ class Reporter:
         event = partial(self._event, pod, "Warning", "Evicted", "Evicting", message)
         self._evictor.remove(pod, "EvictionByScheduler", message, event, has_budget=has_budget)
 
+    def move(self, pod: Pod, message: str) -> None:
+        event = partial(self._event, pod, "Normal", "Moved", "Evicting", message)
+        self._evictor.remove(pod, "EvictionByScheduler", message, event, has_budget=True)
+
     async def _write_verdict(self, uid: str) -> None:
         pod, verdict = self._still_waiting(uid), self._verdicts.get(uid)
         if pod and verdict:

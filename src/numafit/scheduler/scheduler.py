@@ -27,10 +27,12 @@ from numafit.cycle.decisions import (
 )
 from numafit.cycle.repins import is_stale
 from numafit.engine.plugins.config import Config
-from numafit.kube.client import Client, Object
+from numafit.formats.annotations.moves import MOVED
+from numafit.kube.client import Client, Object, timestamp
 from numafit.kube.resources import VOLCANO_QUEUES
 from numafit.model.batch import PodGroup, Queue
 from numafit.model.errors import NumafitError
+from numafit.model.moves import MovePolicy, OrderPhase
 from numafit.model.placement import Mode
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason, Refusal
@@ -45,6 +47,7 @@ from numafit.scheduler.forked import forked
 from numafit.scheduler.groups import Groups
 from numafit.scheduler.marker import has_marker
 from numafit.scheduler.metrics import Metrics
+from numafit.scheduler.moves import Moves
 from numafit.scheduler.owners import DoubleOwners
 from numafit.scheduler.queues import Queues
 from numafit.scheduler.repinner import Repinner
@@ -87,6 +90,8 @@ class Scheduler:
         self._owners = DoubleOwners(self.cluster, self.reporter)
         self._groups = Groups(client, self.cluster, names, self.reporter.urgent)
         self._queues = Queues(client, self.cluster, names, self.reporter.urgent)
+        self._moves = Moves(client, self.cluster)
+        self.metrics.move_orders = self._moves.results
         self._field_events = FieldEvents(self.reporter, min(names))
 
     def leading(self) -> bool:
@@ -102,6 +107,8 @@ class Scheduler:
         pod, node, placement = decision.pod, decision.node, decision.placement
         report = self.cluster.ledger.entries[node].report
         annotations = binding_annotations(pod, node, placement, report, self._own_plugins.get(pod.uid, {}))
+        if moved := self.cluster.moves.replacements.get(pod.uid):
+            annotations[MOVED] = timestamp(moved)
         # On a pin node too, the kubelet hands out devices and managed memory in the order of arrival.
         in_order = placement.mode is Mode.PREDICT or any(each.blocks or each.devices for each in placement.containers)
         self._sent.add(pod.uid)
@@ -128,6 +135,7 @@ class Scheduler:
         self._queues.review_all()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._search_aside(cycle))
+            tasks.create_task(self._moves.run(cycle.moving, self.leading))
             await self._run(cycle)
 
     async def _run(self, cycle: Cycle) -> None:
@@ -175,8 +183,10 @@ class Scheduler:
 
     def may_be_repinned(self) -> list[Pod]:
         """The bound pods for which an earlier leader's new placement may still be on its way."""
-        cluster = self.cluster
-        return [cluster.pods[uid] for uid in cluster.to_review if is_stale(cluster.ledger.node_of[uid], uid)]
+        cluster, order = self.cluster, self.cluster.moves.first(OrderPhase.MOVING)
+        resized = (uid for uid in cluster.to_review if is_stale(cluster.ledger.node_of[uid], uid))
+        moving = (move.uid for move in (order.plan.moves if order else ()) if move.how is MovePolicy.REPIN)
+        return list(filter(None, map(cluster.pods.get, (*resized, *moving))))
 
     def stop_planning(self) -> None:
         self._draining = True
@@ -233,6 +243,10 @@ class Scheduler:
                 self.metrics.removals["reclaimed" if reclaims else "preempted"] += len(victims)
                 if wait := self.cluster.queue.unschedulable.get(pod.uid):
                     self._report(wait)
+            case Evict(pod, message, moves=True):
+                log.info("evicting", extra={"pod": pod.key, "cause": message})
+                self.reporter.move(pod, message)
+                self.metrics.removals["moved"] += 1
             case Evict(pod, message):
                 log.warning("evicting", extra={"pod": pod.key, "cause": message})
                 self.reporter.evict(pod, message, self._has_budget(pod))

@@ -125,9 +125,10 @@ def test_remedies(manifests, expected):
 
 def test_a_pod_that_would_return_to_its_cell_is_not_the_one_to_move():
     others = [running("a", "0-1", count=2), running("b", "2-3", count=2), running("c", "8-10", count=3)]
-    found = explain(machine(), *(replica(each, "1") for each in others), strict(cpu=8))
+    found = explain(machine(), *(replica(each, "1") for each in others[:2]), others[2], strict(cpu=8))
     assert found["remedies"][-1]["moves"] == [
-        {"pod": f"default/{name}", "node": "node", "to": "node", "fromCells": [0], "toCells": [1]} for name in "ba"
+        {"pod": f"default/{name}", "node": "node", "to": "node", "fromCells": [0], "toCells": [1], "how": "evict"}
+        for name in "ba"
     ]
     assert (found["remedies"][-1]["node"], found["remedies"][-1]["cells"]) == ("node", [0])
 

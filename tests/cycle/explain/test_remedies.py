@@ -2,12 +2,9 @@
 
 import ast
 import copy
-import json
 import re
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from numafit.planner.explain import explain_planned
 from numafit.render.explanation import explanation_as_data
@@ -162,108 +159,20 @@ def test_no_rule_is_offered_that_the_edit_would_not_lift():
     assert remedies([node(labels={"kubernetes.io/os": "linux"}), windows]) == []
 
 
-def successor(manifest):
-    new = copy.deepcopy(manifest)
-    new["metadata"]["name"] += "-new"
-    del new["metadata"]["annotations"]["numafit.io/placement"], new["spec"]["nodeName"], new["status"]
-    return new
-
-
-def everyone_runs(manifests, remedy, order):
-    """Carries out a move. `order` is that of the old pods' end, their replacements' turn and the waiting pod's."""
-    *cluster, waiting = copy.deepcopy(manifests)
-    planner, entries = planner_with(*cluster), {}
-    moved = [each for each in cluster if f"default/{name_of(each)}" in [move["pod"] for move in remedy["moves"]]]
-    if "priority" in remedy:
-        waiting["spec"]["priority"] = remedy["priority"]
-        entries = schedule(planner, waiting)
-        assert sorted(entries["p"]["preempts"]) == sorted(move["pod"] for move in remedy["moves"])
-        return all(each["node"] for each in schedule(planner, *map(successor, moved)).values())
-    planner.apply(waiting | {"spec": waiting["spec"] | {"schedulingGates": [{"name": "turn"}]}})  # the ranking sees it
-    closed = [node(name, spec={"unschedulable": True}) | {"status": {}} for name in remedy.get("cordon", ())]
-    for step in ("cordon", *order):
-        if step == "end":
-            for each in moved:
-                planner.delete(each)
-        entries |= schedule(
-            planner, *{"cordon": closed, "replace": map(successor, moved), "wait": [waiting]}.get(step, ())
-        )
-    entries |= schedule(planner, *(each | {"spec": {}} for each in closed))
-    return len(entries) == len(moved) + 1 and all(each["node"] for each in entries.values())
-
-
-ORDERS = [("replace", "end", "wait"), ("end", "replace", "wait"), ("end", "wait", "replace")]
-
-
 MOVES = {
-    "Move a by deleting it": [
+    "Move a, by `numafit defrag": [
         machine(),
         owned(running("a", "0-1", count=2)),
         running("b", "8-13", count=6),
         strict(cpu=7),
-    ],
-    "Move a: cordon node, delete it, and uncordon": [
-        *(machine(cells=1), machine("spare", cpus=5, devices=[0, 1]), owned(running("a", "0-3", count=4))),
-        *(running("b", "4", count=1), strict(cpu=6)),
-    ],
-    "Move a: give the waiting pod a priority of 1": [
-        *(
-            machine(cpus=[8, 12], memory=["16Gi", "1Gi"], devices=[1]),
-            owned(running("a", "0-3")),
-            strict(cpu=7, memory="2Gi"),
-        ),
-    ],
+    ]
 }
-
-
-@pytest.mark.parametrize("start", MOVES)
-def test_a_move_works_in_every_order(start):
-    remedy = remedies(MOVES[start])[-1]
-    assert remedy["text"].startswith(start)
-    assert all(everyone_runs(MOVES[start], remedy, order) for order in ORDERS)
-    if not start.endswith("deleting it"):
-        assert not everyone_runs(MOVES[start], {"moves": remedy["moves"]}, ORDERS[1])
-
-
-@pytest.mark.parametrize(("kind", "offered"), [("StatefulSet", True), ("Job", False), ("Workflow", False), ("", False)])
-def test_only_a_pod_that_comes_back_is_moved(kind, offered):
-    other = running("a", "0-1", count=2)
-    manifests = [machine(), owned(other, kind) if kind else other, running("b", "8-13", count=6), strict(cpu=7)]
-    assert any("moves" in each for each in remedies(manifests)) is offered
-
-
-def test_a_pod_that_would_fit_nowhere_is_not_moved():
-    assert not any("moves" in each for each in remedies([machine(cells=1), owned(running("a", "0-3")), strict(cpu=7)]))
-
-
-def test_another_scheduler_s_pod_is_moved_only_behind_a_cordon():
-    *cluster, waiting = copy.deepcopy(MOVES["Move a by deleting it"])
-    cluster[1]["metadata"]["resourceVersion"], waiting["spec"]["schedulerName"] = "7", "numafit"
-    assert not any("moves" in each for each in remedies([*cluster, waiting]))
-    assert remedies([machine("spare", cpus=2), *cluster, waiting])[-1]["cordon"] == ("node",)
+"""tests/cycle/defrag and tests/scheduler/test_defrag.py carry such plans out."""
 
 
 def test_a_move_within_a_node_names_the_cells():
-    text = prose("explain", "p", manifests=MOVES["Move a by deleting it"])
+    text = prose("explain", "p", manifests=next(iter(MOVES.values())))
     assert "a is on node, cell 0, and its replacement would go to node, cell 1." in text
-
-
-@settings(max_examples=40)
-@given(
-    st.lists(st.lists(st.tuples(st.integers(1, 3), st.booleans()), min_size=1, max_size=2), min_size=4, max_size=4),
-    st.integers(6, 8),
-)
-def test_every_move_that_is_offered_works(cells, cpus):
-    manifests = [machine("a"), machine("b")]
-    for index, held in enumerate(cells):
-        first = index % 2 * 8
-        for count, comes_back in held:
-            each = running(f"r{len(manifests)}", f"{first}-{first + count - 1}", on="ab"[index // 2], count=count)
-            manifests.append(owned(each) if comes_back else each)
-            first += count
-    manifests.append(strict(cpu=cpus))
-    for remedy in (each for each in remedies(manifests) if "moves" in each):
-        assert all(everyone_runs(manifests, remedy, order) for order in ORDERS), json.dumps(remedy)
 
 
 def test_every_remedy_in_the_source_has_a_case():

@@ -50,6 +50,9 @@ def command(
     nri_socket: on_node.NriSocket = on_node.NRI_SOCKET,
     state_dir: on_node.StateDir = on_node.STATE_DIR,
     listen: Listen = None,
+    audit_port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The loopback port on which `numafit audit` measures pods. 0 is off.")
+    ] = 9723,
     log_level: LogLevel = Verbosity.INFO,
 ) -> None:
     """Report this node's topology and who holds what, and enforce placements on it."""
@@ -75,5 +78,6 @@ def command(
         kubeconfig=kubeconfig,
         context=context,
         nvidia_topo=nvidia_topo,
+        audit_port=audit_port,
     )
     asyncio.run(run_agent(options))

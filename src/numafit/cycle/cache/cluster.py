@@ -9,6 +9,7 @@ from msgspec import structs
 
 from numafit.cycle.cache.claimed import claimed_by, class_sizes, sources_of
 from numafit.cycle.cache.disruptions import Disruptions
+from numafit.cycle.cache.move_orders import MoveOrders
 from numafit.cycle.cache.quota import Quota
 from numafit.cycle.gangs.min_member import MinMember
 from numafit.cycle.queue.order import QueueOrder
@@ -20,6 +21,7 @@ from numafit.engine.nodes.published import published
 from numafit.engine.plugins.config import Config
 from numafit.model.batch import DisruptionBudget, PodGroup, PriorityClass, Queue
 from numafit.model.dra import DraObject, ResourceClaim, ResourceClaimTemplate
+from numafit.model.moves import MoveOrder
 from numafit.model.node import Node
 from numafit.model.placement import Mode, Placement
 from numafit.model.pod import Phase, Pod, pod_signature
@@ -27,7 +29,16 @@ from numafit.model.report import NodeReport
 
 T = TypeVar("T")
 ModelObject: TypeAlias = (
-    Node | NodeReport | Pod | PodGroup | Queue | PriorityClass | DisruptionBudget | ClusterObject | DraObject
+    Node
+    | NodeReport
+    | Pod
+    | PodGroup
+    | Queue
+    | PriorityClass
+    | DisruptionBudget
+    | MoveOrder
+    | ClusterObject
+    | DraObject
 )
 
 DEFAULT_QUEUE = "default"
@@ -48,6 +59,7 @@ class Cluster:
         self.disruptions = Disruptions(
             lambda: self.pods.values(), lambda pod: bool(pod.node or pod.uid in self.assumed)
         )
+        self.moves = MoveOrders()
         self.given: dict[str, Pod] = {}  # by UID, as they came
         self.pods: dict[str, Pod] = {}  # with priority and queue filled in
         self.groups: dict[str, PodGroup] = {}
@@ -58,7 +70,7 @@ class Cluster:
         self.conflicted: set[str] = set()  # nodes whose report lists a placement that is not enforced
         self.room_changed = False  # since waiting pods were last tried
         self.pods_changed = False  # likewise: pods were added, which only some constraints care about
-        self._names = scheduler_names
+        self.names = scheduler_names
         self._classes = {each.name: each for each in _BUILT_IN_CLASSES}
         self._members: dict[str, dict[str, None]] = {}
         self._minimums: dict[str, MinMember] = {}  # a cache
@@ -70,7 +82,7 @@ class Cluster:
     def overlay(self) -> Iterator[Overlay]:
         """Whatever is applied, deleted or scheduled inside is undone at its end."""
         with self.ledger.overlay() as overlay:
-            for part in (self, self.queue, self.quota, self.disruptions, self.ledger.mix):
+            for part in (self, self.queue, self.quota, self.disruptions, self.moves, self.ledger.mix):
                 overlay.save(part)
             self.disruptions.reindex()
             self.quota.outdate()
@@ -216,6 +228,8 @@ class Cluster:
             self._reapply([uid for uid, pod in self.given.items() if pod.namespace in moved] if moved else ())
         elif isinstance(obj, DisruptionBudget):
             changed = self.disruptions.set_budget(obj.key, obj if present else None)
+        elif isinstance(obj, MoveOrder):
+            changed = _store(self.moves.orders, obj.name, obj if present else None)
         elif isinstance(obj, DraObject):
             changed = self.ledger.set_device_object(obj, present=present)
             if isinstance(obj, ResourceClaim | ResourceClaimTemplate):
@@ -339,7 +353,7 @@ class Cluster:
             self.queue.active.reorder_job(group_key)
 
     def _is_ours(self, pod: Pod) -> bool:
-        return not pod.terminating and (self._names is None or pod.scheduler in self._names)
+        return not pod.terminating and (self.names is None or pod.scheduler in self.names)
 
     def _resolved(self, pod: Pod) -> Pod:
         """With what the API server and Volcano would fill in from other objects."""
@@ -365,7 +379,7 @@ class Cluster:
 
     def _is_shared(self, pod: Pod) -> bool:
         """Whether a pod that names no queue is in the default one. Other schedulers' pods are in none."""
-        return pod.scheduler in (self._names or ("numafit",)) or (self._names is None and not pod.node)
+        return pod.scheduler in (self.names or ("numafit",)) or (self.names is None and not pod.node)
 
     def _total(self) -> dict[str, int]:
         if not self.config.rules.shared:

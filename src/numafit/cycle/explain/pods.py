@@ -4,10 +4,10 @@ import difflib
 from collections.abc import Container, Iterable
 
 from numafit.cycle.cache.cluster import Cluster
-from numafit.cycle.explain.moves import SET_LABEL, deployment_of
 from numafit.cycle.explain.placed import Placed, explain_placed
 from numafit.cycle.explain.waiting import Waiting, explain_waiting
 from numafit.model.errors import InputError, shown
+from numafit.model.owners import SET_LABEL, deployment_of
 from numafit.model.pod import Pod
 
 _SHORT_NAMES = {

@@ -13,6 +13,7 @@ from numafit.cycle.placement.gang import place_gang
 from numafit.cycle.placement.state import Assignment, CycleState
 from numafit.engine.plugins.config import Config
 from numafit.engine.search.search import Choice
+from numafit.model.moves import MovePolicy
 from numafit.model.pod import Pod
 from numafit.model.request import Alignment, Request
 from numafit.model.resources import CPU, MEMORY, describe_amount
@@ -35,6 +36,7 @@ class Move(Struct, frozen=True, rename="camel"):
     to: str  # where its replacement would go
     from_cells: tuple[int, ...]
     to_cells: tuple[int, ...]
+    how: MovePolicy
 
 
 class Remedy(Struct, frozen=True, omit_defaults=True):
@@ -45,8 +47,6 @@ class Remedy(Struct, frozen=True, omit_defaults=True):
     resources: variants.ResourceEdits = {}
     policy: str = ""
     moves: tuple[Move, ...] = ()
-    cordon: tuple[str, ...] = ()  # the nodes to keep closed until the moved pods are elsewhere
-    priority: int | None = None  # with which the pod preempts those that move
 
 
 class Case(Struct, frozen=True):

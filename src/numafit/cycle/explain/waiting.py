@@ -72,13 +72,13 @@ def _refused(cluster: Cluster, pod: Pod) -> Waiting:
         groups = tuple(_group(cluster, refused) for refused in by_rule(answers, nearest.filters(judged)))
     case, outcome = structs.replace(case, pod=judged), outcome.adding(MAY_FIT) if state.budget.gave_up else outcome
     remedies = (
-        *stuck_rollout(case, answers),
+        *stuck_rollout(case),
         *asking_less(case),
         *asking_loosely(case),
         *lifting_rules(case, [group.refusal.reason for group in groups]),
         *widening(case),
         *_smaller_gang(case, len(attempt.assignments)),
-        *moving_others(case, answers),
+        *moving_others(case),
     )
     return Waiting(pod, outcome, None, None if judged.uid == pod.uid else judged, groups, remedies)
 

@@ -16,7 +16,7 @@ from numafit.engine.fit.result import Fit
 from numafit.engine.nodes.ledger import Ledger
 from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.search.filters import Filters
-from numafit.engine.search.index.arrays import Bools
+from numafit.engine.search.index.arrays import Bools, Floats
 from numafit.engine.search.index.evictable import Shortfall
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason
@@ -50,8 +50,7 @@ class VictimSearch:
             return None
         self._rivals += _RIVALS_PER_MEMBER
         filters = state.filters(pod, within)
-        lacking = filters.claims.index.lacking if filters.claims else 0
-        shortfall = Shortfall(state.ledger.arrays, filters.site_request, filters.served, lacking)
+        shortfall = shortfall_of(filters)
         unopened = self._nodes_by_bound(filters, shortfall)
         closed = next(unopened, None)
         while (heap or closed) and state.budget.spend(0.25):
@@ -78,9 +77,7 @@ class VictimSearch:
     def _nodes_by_bound(self, filters: Filters, shortfall: Shortfall) -> Iterator[tuple[Cost, int]]:
         state = self._state
         evictable = state.ledger.evictable(self._policy.highest)
-        fewest, leaving = evictable.fewest(shortfall), evictable.terminating.copy()
-        for refusal, nodes in filters.masks:
-            fewest[nodes & (refusal.reason not in _CURABLE)] = np.inf
+        fewest, leaving = fewest_victims(filters, shortfall, self._policy.highest), evictable.terminating.copy()
         fewest[list(self._opened)] = np.inf
         if self._policy.hosts is not None:
             # A node with room enough may need no victim of its own, when a queue or a gang is what is in the way.
@@ -129,6 +126,19 @@ class VictimSearch:
             for victim in victims:
                 state.ledger.remove(victim.uid)
             return state.budget.spend() and isinstance(state.filters(pod).check(entry), Fit)
+
+
+def shortfall_of(filters: Filters) -> Shortfall:
+    lacking = filters.claims.index.lacking if filters.claims else 0
+    return Shortfall(filters.ledger.arrays, filters.site_request, filters.served, lacking)
+
+
+def fewest_victims(filters: Filters, shortfall: Shortfall, highest: float) -> Floats:
+    """For each node, how many pods of a priority up to `highest` must go at least. Infinite where none would help."""
+    fewest = filters.ledger.evictable(highest).fewest(shortfall)
+    for refusal, nodes in filters.masks:
+        fewest[nodes & (refusal.reason not in _CURABLE)] = np.inf
+    return fewest
 
 
 def fits_once_empty(ledger: Ledger, entry: NodeInfo, pod: Pod) -> bool:

@@ -32,11 +32,19 @@ class Sharing(Struct, frozen=True):
     levels: int = 0  # of a victim's ancestors that must be over their shares too
 
 
+class Defrag(Struct, frozen=True):
+    unasked: bool = False  # the action
+    moves_per_hour: int = 20  # that it makes unasked
+    after: float = 300  # seconds that a pod waits before others are moved for it unasked
+    cooldown: float = 3600  # seconds before a pod, or its replacement, is moved again
+
+
 class Rules(Struct, frozen=True):
     preempt: bool = True
     reclaim: bool = False  # the action
     sharing: Sharing | None = None
     drf: bool = False
+    defrag: Defrag = Defrag()
     overcommit: float = 0  # the factor; 0 is off
     priority_order: bool = True
     gangs: bool = True

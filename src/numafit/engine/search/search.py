@@ -60,6 +60,18 @@ class Search:
                     best = rank, Choice(self.arrays.entries[column], outcome)
         return best[1] if best else None
 
+    def every(self) -> Iterator[Choice]:
+        """Each node and set of cells that the pod could have, the best node first. The ledger may change and return."""
+        sites = self._sites(alike_too=True) if self._budget.spend(ranking_steps(self.arrays)) else None
+        for _, column, rows in self._nodes_by_bound(sites) if sites else ():
+            seen = set()
+            for row in rows:
+                if not self._budget.spend():
+                    return
+                if isinstance(outcome := self.fit(column, (row,)), Fit) and outcome.placement.cells not in seen:
+                    seen.add(outcome.placement.cells)
+                    yield Choice(self.arrays.entries[column], outcome)
+
     def fit(self, column: int, rows: tuple[int, ...] = ()) -> Fit | Refusal:
         """The exact fit in a node's cells, preferring `rows` in that order."""
         entry = self.arrays.entries[column]
@@ -94,11 +106,12 @@ class Search:
             emptiness = hypernode_emptiness(ledger.constraints.network.tree, self.arrays, request, self.config.rules)
         return ScoreContext(self.arrays, request, ledger.mix, self._devices, preferences, groups, emptiness)
 
-    def _sites(self) -> Sites | None:
+    def _sites(self, *, alike_too: bool = False) -> Sites | None:
         roomy = may_have_sites(self.arrays, self.filters.site_request)
         if not roomy.any() or not len(columns := (roomy & self.filters.feasible).nonzero()[0]):
             return None
-        return self.sites_on(columns if self.context.preferences else self.representatives(self._fullest(columns)))
+        each_counts = alike_too or self.context.preferences
+        return self.sites_on(columns if each_counts else self.representatives(self._fullest(columns)))
 
     def _fullest(self, columns: Ints) -> Ints:
         """Of nodes that are alike, only those in the fullest HyperNodes can win."""

@@ -75,6 +75,7 @@ FIELDS: dict[tuple[str, str], Part] = {
     ("", "Node"): _NODE,
     ("", "Namespace"): whole_object(keys=keys.NAMESPACE_KEYS, harmless="spec status"),
     ("numafit.io", "NodeTopology"): whole_object(read="spec status"),  # its reader refuses any other field
+    ("numafit.io", "MoveOrder"): whole_object(read="spec status"),
     ("topology.node.k8s.io", "NodeResourceTopology"): _NRT,
     ("nodeinfo.volcano.sh", "Numatopology"): whole_object(
         spec=Part(read="cpuDetail policies resReserved numares podAllocations")

@@ -1,0 +1,1 @@
+"""Moves of running pods that let a waiting one start."""
