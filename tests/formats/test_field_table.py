@@ -11,14 +11,15 @@ import yaml
 from msgspec import inspect
 
 from numafit.formats.core import constraints
-from numafit.formats.core.runtime_class import RUNTIME_CLASS
-from numafit.formats.core.workloads import EXPANDERS
 from numafit.formats.dra import pod_claims
 from numafit.formats.fields import keys
 from numafit.formats.fields.pods import TEMPLATE
 from numafit.formats.fields.rules import Handling, Part, Unmet
 from numafit.formats.fields.table import FIELDS, UNREAD_KINDS
+from numafit.formats.fields.workloads import OPERATORS
 from numafit.formats.kinds import READERS
+from numafit.formats.workloads.catalog import EXPANDERS, described_kinds
+from numafit.planner.kinds import DEFINITIONS
 from tests.support import dra
 from tests.support.controlplane import CRDS, ControlPlane, kubernetes_from
 from tests.support.paths import ROOT
@@ -81,7 +82,10 @@ def paths(part, tree, above=()):
 
 
 def test_the_table_has_every_kind_that_is_read():
-    assert FIELDS.keys() == {*READERS, *EXPANDERS, RUNTIME_CLASS} == SCHEMAS.keys()
+    read = {*READERS, *EXPANDERS, *described_kinds(), *DEFINITIONS}
+    assert READERS.keys() <= FIELDS.keys() == SCHEMAS.keys()
+    assert {*FIELDS, *OPERATORS} <= read
+    assert {kind for kind in read if "." not in kind[0] or kind[0].endswith(".k8s.io")} <= FIELDS.keys()
     assert FIELDS.keys().isdisjoint(UNREAD_KINDS)
 
 
@@ -132,7 +136,7 @@ def test_what_is_marked_as_read_is_in_its_reader(published, kind):
         and not (kind == ("", "Pod") and reaches(inspect.type_info(pod_claims._ClaimingPod), leaf))
     }
     by_hand = {"apiVersion", "kind", "spec.runtimeClassName", "status.nodeInfo.kubeletVersion"}
-    by_hand |= {"status.reason", "status.message"}  # by `audit`
+    by_hand |= {"status.reason", "status.message", "spec.activeDeadlineSeconds"}  # by `audit`, and by quotas
     assert {each for each in unread - by_hand if ".volumeClaimTemplates." not in each} == set()
 
 

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from numafit import InputError, Planner
+from numafit import InputError
 from tests.support.manifests import GPU, cpus_of, machine, node, plan, planner_with, pod, schedule
 from tests.support.paths import MANIFESTS
 
@@ -25,7 +25,7 @@ def owned_by(owner):
 
 
 def running(name, owner):
-    manifest = pod(name, nodeName="node")
+    manifest = pod(name, 2, policy=ONE, nodeName="node")
     return manifest | {"metadata": manifest["metadata"] | owned_by(owner)}
 
 
@@ -203,9 +203,3 @@ def test_bad_input_names_the_object_and_changes_nothing(manifest, message):
     with pytest.raises(InputError, match=message):
         planner.apply(manifest)
     assert schedule(planner)["web-0"]["node"] == "node"
-
-
-def test_a_daemon_set_is_not_dropped_in_silence():
-    planner = Planner()
-    planner.apply(workload("DaemonSet"))
-    assert planner.warnings == ["DaemonSet web is not planned; add its pods to count them"]

@@ -8,8 +8,8 @@ from tests.support.manifests import node, plan, planner_with, pod, schedule
 
 
 def test_the_library_has_the_warning():
-    assert planner_with(queue(priority=1)).warnings == [
-        "Queue q: spec.priority is not honoured: pods go by their own priority; use a PriorityClass"
+    assert planner_with(queue(dequeueStrategy="fifo")).warnings == [
+        "Queue q: spec.dequeueStrategy is not honoured: a later job may pass one that does not fit"
     ]
 
 
@@ -45,5 +45,6 @@ def test_a_deleted_pod_does_not_return_with_its_class():
 
 def test_a_leader_worker_set_s_own_pods_count_once():
     leader = pod("llm-0", labels={"leaderworkerset.sigs.k8s.io/name": "llm"}, nodeName="node")
+    leader["metadata"]["labels"]["leaderworkerset.sigs.k8s.io/group-index"] = "0"
     leader["metadata"]["ownerReferences"] = [{"kind": "StatefulSet", "name": "llm", "controller": True}]
     assert placed(node(), leader_worker_set(1, 2, workerTemplate=1), leader) == ["llm-0-1"]

@@ -1,10 +1,12 @@
 """The type into which each kind's reader converts a manifest."""
 
 from numafit.formats import moves
-from numafit.formats.core import batch, network, node, pod, queues, runtime_class, storage, workloads
+from numafit.formats.admission import limit_range, resource_quota, runtime_class
+from numafit.formats.core import batch, network, node, pod, queues, storage
 from numafit.formats.dra import GROUP, claims, slices
 from numafit.formats.reports import nodetopology, numatopology
 from numafit.formats.reports.nrt import read as nrt
+from numafit.formats.workloads import builtin, leader_worker_set, volcano
 
 STORAGE = "storage.k8s.io"
 SCHEMAS = {
@@ -37,11 +39,15 @@ SCHEMAS = {
     (GROUP, "DeviceTaintRule"): slices._RuleObject,
     (GROUP, "ResourceClaim"): claims._ResourceClaimObject,
     (GROUP, "ResourceClaimTemplate"): claims._TemplateObject,
-    ("apps", "Deployment"): workloads._Workload,
-    ("apps", "ReplicaSet"): workloads._Workload,
-    ("", "ReplicationController"): workloads._Workload,
-    ("apps", "StatefulSet"): workloads._Workload,
-    ("batch", "Job"): workloads._Workload,
-    ("batch.volcano.sh", "Job"): workloads._VolcanoJob,
-    ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): workloads._LeaderWorkerSet,
+    ("apps", "Deployment"): builtin._Workload,
+    ("apps", "ReplicaSet"): builtin._Workload,
+    ("", "ReplicationController"): builtin._Workload,
+    ("apps", "StatefulSet"): builtin._Workload,
+    ("apps", "DaemonSet"): builtin._Workload,
+    ("batch", "CronJob"): dict,  # described as data
+    ("", "LimitRange"): limit_range._LimitRange,
+    ("", "ResourceQuota"): resource_quota._ResourceQuota,
+    ("batch", "Job"): builtin._Workload,
+    ("batch.volcano.sh", "Job"): volcano._VolcanoJob,
+    ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): leader_worker_set._LeaderWorkerSet,
 }

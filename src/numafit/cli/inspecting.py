@@ -28,36 +28,69 @@ FilesOrLive = Annotated[
     list[str] | None, typer.Option("--filename", "-f", metavar="FILE", help=f"{_FILES} Without it, the live cluster.")
 ]
 ConfigOption = Annotated[Path | None, typer.Option("--config", help="A scheduler configuration in Volcano's format.")]
+_NODES = "a node's name or a label selector. It may be repeated."
+DrainOption = Annotated[
+    list[str] | None,
+    typer.Option("--drain", metavar="NODES", help=f"Drain first, keeping disruption budgets: {_NODES}"),
+]
+LoseOption = Annotated[list[str] | None, typer.Option("--lose", metavar="NODES", help=f"Lose at once: {_NODES}")]
+AddLikeOption = Annotated[
+    str | None,
+    typer.Option("--add-like", metavar="NODE", help="Add the fewest copies of this node with which every pod fits."),
+]
 
 
-def planned(files: list[str], config: Path | None) -> "tuple[Cluster, Plan]":
+def planned(
+    files: list[str],
+    config: Path | None,
+    drain: list[str] | None = None,
+    lose: list[str] | None = None,
+    add_like: str | None = None,
+) -> "tuple[Cluster, Plan]":
     planner = filled(files, config)
-    return planner.cluster, planner.schedule()
+    return planner.cluster, scheduled(planner, drain, lose, add_like)
+
+
+def scheduled(
+    planner: "Planner", drain: list[str] | None = None, lose: list[str] | None = None, add_like: str | None = None
+) -> "Plan":
+    known = len(planner.warnings)
+    plan = planner.schedule(drain=drain or (), lose=lose or (), add_like=add_like)
+    warn(planner.warnings[known:])
+    return plan
 
 
 def filled(files: list[str], config: Path | None, notice: "Callable[[Document], None] | None" = None) -> "Planner":
     """`notice` is called with each manifest."""
     import logging
 
-    from numafit.formats.core.workloads import pod_count
+    from numafit.formats.kinds import kind_of
     from numafit.formats.parsing.schema import at
     from numafit.formats.unused_fields import gaps
     from numafit.host.files import read_documents
     from numafit.planner import Planner
+    from numafit.planner.kinds import DEFINITIONS
 
-    logging.basicConfig(format="warning: %(message)s")
-    planner = Planner(_read_config(config))
-    planner.cluster.moves.now = time.time()
-    manifests, pods = [(where, planner.named(manifest)) for where, manifest in read_documents(files)], 0
-    for where, manifest in manifests:
-        if (pods := pods + at(where, pod_count, manifest)) > MAX_PODS:
-            raise InputError(f"{where}: the pods pass the limit of {MAX_PODS:,} for one plan; plan fewer")
-    for where, manifest in manifests:
+    def apply(where: str, manifest: "Document") -> None:
         known = len(planner.warnings)
         at(where, planner.apply, manifest)
         planner.warnings[known:] = [f"{where}: {text}" for text in planner.warnings[known:]]
         if notice:
             notice(manifest)
+
+    logging.basicConfig(format="warning: %(message)s")
+    planner, others, pods = Planner(_read_config(config)), [], 0
+    planner.cluster.moves.now = time.time()
+    for where, given in read_documents(files):
+        if kind_of(given) in DEFINITIONS:  # first, so that a fault in what needs them is told with its place
+            apply(where, given)
+        else:
+            others.append((where, planner.named(given)))
+    for where, manifest in others:
+        if (pods := pods + at(where, planner.pod_count, manifest)) > MAX_PODS:
+            raise InputError(f"{where}: the pods pass the limit of {MAX_PODS:,} for one plan; plan fewer")
+    for where, manifest in others:
+        apply(where, manifest)
     warn([*planner.warnings, *gaps(planner.cluster)])
     return planner
 

@@ -7,15 +7,16 @@ from functools import lru_cache
 from numafit.cycle.cache.cluster import Cluster
 from numafit.formats.annotations.dialects import ack, koordinator, native, volcano
 from numafit.formats.annotations.gangs import COSCHEDULING_GROUP
-from numafit.formats.core.workloads import EXPANDERS
 from numafit.formats.fields.check import unknown_fields, unmet_fields
 from numafit.formats.fields.keys import HARMLESS_KEYS, POD_KEYS
 from numafit.formats.fields.pods import TEMPLATE
 from numafit.formats.fields.rules import Handling, Part
 from numafit.formats.fields.table import FIELDS, UNREAD_KINDS
+from numafit.formats.fields.workloads import OPERATORS
 from numafit.formats.kinds import NODE_TOPOLOGY, Kind, describe
 from numafit.formats.parsing.schema import Document, convert
 from numafit.formats.reports.topology import Spec
+from numafit.formats.workloads.catalog import EXPANDERS, described_kinds
 from numafit.model.errors import shown
 
 _WISHES = (
@@ -27,7 +28,7 @@ _LABELS = (
     *(koordinator.NOT_PREEMPTIBLE, koordinator.QUOTA_PREEMPTIBLE, koordinator.PREEMPTION_POLICY),
 )
 _POD = ("", "Pod")
-_LEFT_TO_THE_PLANNER = (("apps", "DaemonSet"), ("batch", "CronJob"))  # it warns of these itself
+_NOTHING_UNMET = Part(closed=False)
 _UNKNOWN = "numafit does not know this field"
 _ALIKE = 0.85
 _NAMED = 3  # objects with the same warning; a dump may have thousands
@@ -70,12 +71,13 @@ def gaps(cluster: Cluster) -> Iterator[str]:
 
 
 def unused_fields(manifest: Document, kind: Kind, *, live: bool = False) -> Iterator[str]:
-    if (part := FIELDS.get(kind)) is None:
-        yield from _unread(manifest, kind)
-        return
-    for each in unmet_fields(manifest, part):
+    part = FIELDS.get(kind)
+    for each in unmet_fields(manifest, part or OPERATORS.get(kind, _NOTHING_UNMET)):
         if not (each.rule.waits or (live and each.rule.plan_only)):  # a pod that waits says so itself
             yield str(each)
+    if part is None:
+        yield from _unlisted(manifest, kind)
+        return
     meta, spec = _mapping(manifest.get("metadata")), _mapping(manifest.get("spec"))
     if meta.get("uid"):  # the API server has checked it, but may be newer than the table
         if isinstance(known := part.rules.get("spec"), Part) and not spec.keys() <= known.rules.keys():
@@ -86,39 +88,48 @@ def unused_fields(manifest: Document, kind: Kind, *, live: bool = False) -> Iter
         yield f"{path}{key} is ignored; {_remedy(key, home)}"
     if kind == _POD:
         yield from _wishes(meta, "metadata.")
-    elif kind in EXPANDERS:
-        passed_on: set[str] = set()
-        for path, template in _templates(manifest, part, ""):
-            own = _mapping(template.get("metadata"))
-            passed_on.update(_mapping(own.get("annotations")))
-            yield from _wishes(own, f"{path}metadata.")
-        for key in _mapping(meta.get("annotations")):
-            if key in _WISHES and key not in passed_on:
-                yield f"the annotation {key} does not reach its pods; move it to the template's metadata.annotations"
     elif kind == NODE_TOPOLOGY:
         yield from _lost_devices(convert(manifest["spec"], Spec))
+    elif kind in EXPANDERS or kind in described_kinds():
+        yield from _wishes_of_workload(meta, dict(_templates(spec, "spec.")))
 
 
-def _unread(manifest: Document, kind: Kind) -> Iterator[str]:
+def _unlisted(manifest: Document, kind: Kind) -> Iterator[str]:
+    """Of a kind that the table does not have, only the pod templates can be checked."""
+    meta = _mapping(manifest.get("metadata"))
     if kind in UNREAD_KINDS:
         yield UNREAD_KINDS[kind]
     elif kind == ("", "Status"):
         yield f"is not an object, but the API server's answer {shown(manifest.get('message'))}; export the file again"
-    elif kind not in _LEFT_TO_THE_PLANNER and _has_containers(manifest.get("spec")):
-        version = shown(manifest.get("apiVersion"))
-        yield f"the pods of this kind in {version} are not planned; write it as an apps/v1 Deployment to count them"
+    elif not meta.get("uid"):
+        templates = dict(_templates(manifest.get("spec"), "spec."))
+        for above, template in templates.items():
+            yield from map(str, (each for each in unmet_fields(template, TEMPLATE) if not each.rule.waits))
+            for path, key, home in unknown_fields(template, TEMPLATE, above):
+                yield f"{path}{key} is ignored; {_remedy(key, home)}"
+        yield from _wishes_of_workload(meta, templates)
 
 
-def _templates(value: object, part: Part, path: str) -> Iterator[tuple[str, Document]]:
+def _wishes_of_workload(meta: Document, templates: dict[str, Document]) -> Iterator[str]:
+    passed_on: set[str] = set()
+    for path, template in templates.items():
+        own = _mapping(template.get("metadata"))
+        passed_on.update(_mapping(own.get("annotations")))
+        yield from _wishes(own, f"{path}metadata.")
+    for key in _mapping(meta.get("annotations")) if templates else ():
+        if key in _WISHES and key not in passed_on:
+            yield f"the annotation {key} does not reach its pods; move it to the template's metadata.annotations"
+
+
+def _templates(value: object, path: str) -> Iterator[tuple[str, Document]]:
     if isinstance(value, list):
         for index, each in enumerate(value):
-            yield from _templates(each, part, f"{path[:-1]}[{index}].")
-    elif part is TEMPLATE:
-        yield path, _mapping(value)
+            yield from _templates(each, f"{path[:-1]}[{index}].")
+    elif isinstance(_mapping((fields := _mapping(value)).get("spec")).get("containers"), list):
+        yield path, fields
     else:
-        for key, item in _mapping(value).items():
-            if isinstance(child := part.rules.get(key), Part):
-                yield from _templates(item, child, f"{path}{key}.")
+        for key, item in fields.items():
+            yield from _templates(item, f"{path}{key}.") if isinstance(item, dict | list) else ()
 
 
 @lru_cache(maxsize=1024)
@@ -162,14 +173,6 @@ def _lost_devices(spec: Spec) -> Iterator[str]:
 def _closest(word: str, valid: tuple[str, ...]) -> str:
     by_lower = {name.lower(): name for name in valid}
     return next((by_lower[each] for each in difflib.get_close_matches(word[:100].lower(), by_lower, 1, _ALIKE)), "")
-
-
-def _has_containers(value: object) -> bool:
-    """Whether a pod template stands anywhere in it, as in other projects' workloads. A CRD's schema has no list."""
-    if isinstance(value, list):
-        return any(map(_has_containers, value))
-    fields = _mapping(value)
-    return isinstance(fields.get("containers"), list) or any(map(_has_containers, fields.values()))
 
 
 def _mapping(value: object) -> Document:

@@ -9,14 +9,17 @@ from numafit.cycle.explain.pods import closest, workload_kind
 from numafit.formats.annotations.dialects import volcano
 from numafit.formats.annotations.gangs import NETWORK_KEYS, group_of
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
-from numafit.formats.core.workloads import EXPANDERS
 from numafit.formats.kinds import kind_of
 from numafit.formats.parsing.schema import Document, Metadata, convert, texts
 from numafit.model.errors import InputError, shown
 from numafit.model.owners import deployment_of
 
-_POD, _VOLCANO_JOB = ("", "Pod"), ("batch.volcano.sh", "Job")
+_POD, _DAEMON_SET = ("", "Pod"), ("apps", "DaemonSet")
 _LEADER_WORKER_SET = ("leaderworkerset.x-k8s.io", "LeaderWorkerSet")
+_OF_LIKE_PODS = (
+    *(_POD, ("apps", "Deployment"), ("apps", "ReplicaSet"), ("", "ReplicationController")),
+    *(("apps", "StatefulSet"), ("batch", "Job")),
+)
 
 _Key = tuple[str, str, str]  # namespace, kind, name
 
@@ -38,16 +41,18 @@ class Workload(Struct):
         suffix = f"-copy{number}"
         for manifest in self.manifests if self.gang else self.manifests[:1]:
             meta, spec = _metadata(manifest), dict(manifest.get("spec") or {})
-            named = {"name": meta.name + suffix, "namespace": self.namespace}
+            named: dict[str, Any] = {"name": meta.name + suffix, "namespace": self.namespace}
             if kind_of(manifest) == _POD:
                 named |= _marks(meta, suffix)
                 spec.pop("nodeName", None)
-            elif "template" in spec:
+            elif kind_of(manifest) in _OF_LIKE_PODS:
                 spec["template"] = spec["template"] | {"metadata": _marks(_metadata(spec["template"]), suffix)}
                 if not self.gang:
                     spec |= {"replicas": 1, "parallelism": 1, "completions": None, "suspend": False}
             elif kind_of(manifest) == _LEADER_WORKER_SET:
                 spec["replicas"] = 1
+            if kind_of(manifest) not in _OF_LIKE_PODS:  # its controller may read them
+                named |= {"labels": meta.labels, "annotations": meta.annotations}
             yield {"apiVersion": manifest.get("apiVersion"), "kind": manifest["kind"], "metadata": named, "spec": spec}
 
 
@@ -56,29 +61,29 @@ class Workloads:
         self._found: dict[_Key, Workload] = {}
         self._aliases: dict[_Key, Workload] = {}  # the members of a gang, and pods that have an owner
 
-    def notice(self, manifest: Document) -> None:
+    def notice(self, manifest: Document, *, is_workload: bool) -> None:
         """The planner must have accepted it."""
         kind = kind_of(manifest)
-        if kind != _POD and kind not in EXPANDERS and kind[1] != "PodGroup":
+        if kind == _DAEMON_SET or not (is_workload or kind == _POD or kind[1] == "PodGroup"):
             return
         meta = _metadata(manifest)
-        template = (manifest.get("spec") or {}).get("template")
+        template = (manifest.get("spec") or {}).get("template") if kind in _OF_LIKE_PODS else None
         group = meta.name if kind[1] == "PodGroup" else _group(_metadata(template) if template else meta)
         own = meta.namespace or DEFAULT_NAMESPACE, kind[1], meta.name
         controller = (kind == _POD and _controller(meta)) or own
         key = (own[0], "PodGroup", group) if group else controller
-        gang = bool(group) or kind in (_VOLCANO_JOB, _LEADER_WORKER_SET)
+        gang = bool(group) or kind not in _OF_LIKE_PODS
         gang |= not NETWORK_KEYS.isdisjoint((_metadata(template) if template else meta).annotations)
         workload = self._found.setdefault(key, Workload(*key, [], bool(meta.uid), gang))
         # A workload's own manifest stands for its pods, and a later one for an earlier.
-        if kind in EXPANDERS:
+        if is_workload:
             kept = [each for each in workload.manifests if kind_of(each) != _POD]
             workload.manifests = [
                 manifest,
                 *(each for each in kept if (kind_of(each), _metadata(each).name) != (kind, meta.name)),
             ]
             workload.stored = bool(meta.uid)
-        elif kind != _POD or not (workload.manifests and kind_of(workload.manifests[0]) in EXPANDERS):
+        elif kind != _POD or not (workload.manifests and workload.manifests[0]["kind"] not in ("Pod", "PodGroup")):
             workload.manifests.append(manifest)
         self._aliases[own] = self._aliases[controller] = workload
 

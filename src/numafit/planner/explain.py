@@ -27,6 +27,10 @@ def explain_planned(cluster: Cluster, plan: Plan, name: str, namespace: str | No
     planned = next((each for each in plan.pods if each.pod.uid == pod.uid), None)
     if planned and planned.reason is Reason.PREEMPTING:
         return Waiting(pod, FitError(planned.reason, planned.message))
+    if planned and planned.completes:
+        raise InputError(f"{pod.key} completes on {planned.node} before the plan's end; explain a pod of a later stage")
     turn = planned.turn if planned else 0
-    found = explain(cluster, pod, [each.pod.uid for each in plan.pods if each.node and each.turn > turn])
+    found = explain(
+        cluster, pod, [each.pod.uid for each in plan.pods if each.node and each.turn > turn and not each.completes]
+    )
     return structs.replace(found, preempts=planned.preempts) if planned and isinstance(found, Placed) else found

@@ -49,12 +49,13 @@ def how_many(planner: Planner, workload: Workload) -> Count:
     size, copies = len(batch[0]), 0
     if not size:
         return Count(str(workload), 0, 0, Reason.INVALID, "it has no pods; give it replicas")
-    if not workload.gang and _nodes_are_independent(cluster, pod := cluster.pods[batch[0][0]]):
+    pod = cluster.pods[batch[0][0]]
+    if not (workload.gang or planner.quotas.quotas.get(pod.namespace)) and _nodes_are_independent(cluster, pod):
         return _node_by_node(cluster, pod, str(workload))
     while True:
         results = {planned.pod.uid: planned for planned in planner.schedule().pods}
         for uids in batch:
-            if refused := next((results[uid] for uid in uids if not results[uid].node), None):
+            if refused := next((results[uid] for uid in uids if uid in results and not results[uid].node), None):
                 return Count(str(workload), copies, size, refused.reason, refused.message)
             copies += 1
         if (more := min(copies, MOST_PODS // size - copies)) <= 0:

@@ -6,9 +6,10 @@ from msgspec import structs
 
 from numafit.cycle.cache.cluster import Cluster, ModelObject
 from numafit.engine.nodes.machine import machine_for
+from numafit.model.dra import ResourceSlice
 from numafit.model.node import Node
 from numafit.model.report import NodeReport
-from numafit.model.storage import PersistentVolume, PersistentVolumeClaim, StorageClass, VolumePick
+from numafit.model.storage import CsiNode, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumePick
 
 
 class ImpliedNodes:
@@ -17,6 +18,26 @@ class ImpliedNodes:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._given: dict[str, Node] = {}
+        self._parts: dict[tuple[type, str], ResourceSlice | CsiNode] = {}
+
+    def notice(self, obj: ModelObject, *, present: bool) -> None:
+        if isinstance(obj, ResourceSlice | CsiNode):
+            self._parts.pop(key := (type(obj), obj.name), None)
+            self._parts |= {key: obj} if present else {}
+
+    def parts_of(self, name: str) -> list[ResourceSlice | CsiNode]:
+        """The other objects that a node's drivers publish for it."""
+        return [each for each in self._parts.values() if getattr(each, "node", each.name) == name]
+
+    def cordon(self, name: str) -> None:
+        if node := self._cluster.ledger.entries[name].node:
+            self.set(structs.replace(node, unschedulable=True), present=True)
+
+    def remove(self, name: str) -> None:
+        self._given.pop(name, None)
+        for obj in (*self._cluster.ledger.entries[name].reports.values(), Node(name), *self.parts_of(name)):
+            self.notice(obj, present=False)
+            self._cluster.delete(obj)
 
     def set(self, obj: Node | NodeReport, *, present: bool) -> None:
         cluster, name = self._cluster, obj.name

@@ -3,13 +3,21 @@
 import difflib
 from collections.abc import Mapping
 
-from numafit.formats.core.runtime_class import RUNTIME_CLASS
-from numafit.formats.core.workloads import EXPANDERS
+from numafit.formats.admission.limit_range import LIMIT_RANGE
+from numafit.formats.admission.resource_quota import RESOURCE_QUOTA
+from numafit.formats.admission.runtime_class import RUNTIME_CLASS
+from numafit.formats.fields.table import FIELDS
 from numafit.formats.kinds import NODE_TOPOLOGY, READERS, Kind, describe, kind_of
 from numafit.formats.parsing.schema import Document
+from numafit.formats.workloads.catalog import EXPANDERS, REFERRED_TO, described_kinds
+from numafit.formats.workloads.described import WORKLOAD_KIND
 from numafit.model.errors import InputError, shown
 
-_KNOWN = (*READERS, *EXPANDERS, RUNTIME_CLASS, (NODE_TOPOLOGY[0], "NodeMeasurement"))  # the last is for `audit`
+DEFINITIONS = frozenset((RUNTIME_CLASS, LIMIT_RANGE, RESOURCE_QUOTA, WORKLOAD_KIND, *REFERRED_TO))
+"""The kinds that say what other objects' pods are like."""
+
+# A kind that is spelt nearly like one of these is taken for a slip. Operators have too many of their own for that.
+_KNOWN = dict.fromkeys((*READERS, *FIELDS, WORKLOAD_KIND, (NODE_TOPOLOGY[0], "NodeMeasurement")))
 
 
 def checked_kind(manifest: Document) -> Kind:
@@ -17,7 +25,7 @@ def checked_kind(manifest: Document) -> Kind:
         raise InputError(f"{shown(manifest)} is not a manifest; pass a mapping with apiVersion, kind and metadata")
     kind = group, name = kind_of(manifest)
     meta = manifest.get("metadata")
-    if kind in _KNOWN:
+    if kind in _KNOWN or kind in EXPANDERS or kind in DEFINITIONS or kind in described_kinds():
         if not (isinstance(meta, Mapping) and (meta.get("name") or meta.get("generateName"))):
             raise InputError(f"{name}: metadata.name is missing; add it")
         return kind

@@ -24,6 +24,7 @@ class PlannedPod(Struct, frozen=True):
     turn: int = 0  # grows in the order of decision
     pvcs: tuple[VolumePick, ...] = ()
     moved_from: str = ""  # the node of the pod that it replaces
+    completes: bool = False  # before a later stage of its workload, which may then have its room
 
     @property
     def workload(self) -> str:
@@ -50,6 +51,8 @@ class PlannedPod(Struct, frozen=True):
             entry["volumes"] = self.volumes
         if self.preempts:
             entry["preempts"] = list(self.preempts)
+        if self.completes:
+            entry["completes"] = True
         if placement.warnings:
             entry["warnings"] = list(placement.warnings)
         return entry

@@ -1,38 +1,45 @@
 """The library's entry point."""
 
-import math
 from collections.abc import Iterable, Mapping
 from itertools import count
 
 from msgspec import structs
 
 from numafit.cycle.cache.cluster import Cluster, ModelObject
-from numafit.cycle.cycle import Cycle
-from numafit.cycle.decisions import Bind, Decision, GaveUp, Preempt, Wait
-from numafit.cycle.explain.moves import as_pending
-from numafit.engine.nodes.published import as_it_stands, published
 from numafit.engine.plugins.config import Config
+from numafit.formats.admission.resource_quota import RESOURCE_QUOTA, read_resource_quota
 from numafit.formats.annotations.markers import is_agent_down
 from numafit.formats.config import default_config, read_config
 from numafit.formats.core.network import tree_faults
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
-from numafit.formats.core.runtime_class import RUNTIME_CLASS
-from numafit.formats.core.workloads import EXPANDERS
-from numafit.formats.kinds import Kind, describe, read_object
+from numafit.formats.kinds import READERS, Kind, describe, kind_of, read_object
 from numafit.formats.parsing.schema import Document, Metadata, at, convert
 from numafit.formats.unused_fields import FieldWarnings
+from numafit.formats.workloads.catalog import holds_containers
+from numafit.formats.workloads.described import WORKLOAD_KIND, read_workload_kind
+from numafit.formats.workloads.parts import CannotExpand
 from numafit.model.node import Node
-from numafit.model.pod import Phase, Pod
-from numafit.model.refusal import Reason
+from numafit.model.outcomes import AffectedPod, NodeChange, Removal
+from numafit.model.pod import Pod
 from numafit.model.report import NodeReport
 from numafit.model.storage import PersistentVolumeClaim
+from numafit.planner.admission import PodAdmission
+from numafit.planner.controllers.expansion import WorkloadKey
+from numafit.planner.controllers.manager import ControllerManager
 from numafit.planner.implied import ImpliedClaims, ImpliedNodes
-from numafit.planner.kinds import checked_kind
-from numafit.planner.plan import Plan, PlannedPod
-from numafit.planner.replicas import Replicas, WorkloadKey
-from numafit.planner.runtime_classes import RuntimeClasses
+from numafit.planner.kinds import DEFINITIONS, checked_kind
+from numafit.planner.plan import Plan
+from numafit.planner.pod_table import PodTable
+from numafit.planner.quotas import QuotaRules
+from numafit.planner.run import PlanRun
+from numafit.planner.scenario import Scenario
+from numafit.planner.whatif.drain import status_offsets
+from numafit.planner.whatif.fewest import fewest_copies
+from numafit.planner.whatif.loss import drop_waiting_daemons, evacuate, spread_warnings
+from numafit.planner.whatif.new_nodes import NodeModel
+from numafit.planner.whatif.question import chosen_nodes, one_node
 
-_NOT_EXPANDED = (("apps", "DaemonSet"), ("batch", "CronJob"))
+_POD = ("", "Pod")
 
 
 class Planner:
@@ -42,15 +49,14 @@ class Planner:
         """`config` is a parsed Volcano `tiers` file, or its ConfigMap."""
         if not isinstance(config, Config):
             config = default_config() if config is None else at("the configuration", read_config, config)
-        self.cluster = Cluster(config)
-        self.cluster.ledger.devices.simulated = True
+        self.cluster = cluster = Cluster(config)
+        cluster.ledger.devices.simulated = True
         self.warnings = list(config.warnings)
-        self._cycle = Cycle(self.cluster, live=False)
-        self._uids: dict[str, str] = {}  # by namespace/name
-        self._nodes = ImpliedNodes(self.cluster)
-        self._claims = ImpliedClaims(self.cluster)
-        self._replicas = Replicas()
-        self._runtimes = RuntimeClasses()
+        self._pods, self._nodes, self._claims = PodTable(cluster), ImpliedNodes(cluster), ImpliedClaims(cluster)
+        self._admission = PodAdmission()
+        self.quotas = QuotaRules(self._admission.ranges)
+        self._controllers = ControllerManager(cluster, self._pods, self._admission, self.quotas, self._claims)
+        self._origins: dict[str, str] = {}  # by UID, the lost node of the pod that a pending one replaces
         self._fields = FieldWarnings()
         self._generated = count(1)
 
@@ -59,15 +65,14 @@ class Planner:
         self._claims.bind()
         for given, kind in _items(manifest):
             item = self.named(given)
-            self._runtimes.forget(item)
-            if kind in EXPANDERS:
-                self._apply_workload(item, kind)
-            elif kind == RUNTIME_CLASS:
-                for earlier in self._runtimes.add(item):
-                    self.apply(earlier)
-            elif kind in _NOT_EXPANDED:
-                self.warnings.append(f"{describe(item)} is not planned; add its pods to count them")
-            elif (obj := self._runtimes.read(item, item, kind)) is not None:
+            if kind == _POD:
+                self._admission.remember(self._apply_pod(item).key, item)
+            elif kind in DEFINITIONS:
+                self._define(item, kind, item)
+            elif self.is_workload(item):
+                owner = next((f"{o.kind}/{o.name}" for o in _metadata(item).owner_references if o.controller), "")
+                self._controllers.apply(_workload(item), item, owner)
+            elif (obj := read_object(item, kind)) is not None:
                 self.apply_object(obj)
                 if isinstance(obj, NodeReport) and obj.agent:
                     self.cluster.set_agent_down(obj.name, is_agent_down(item))
@@ -80,158 +85,149 @@ class Planner:
             return manifest
         return {**manifest, "metadata": {**meta, "name": f"{meta['generateName']}new{next(self._generated)}"}}
 
+    def is_workload(self, manifest: Document) -> bool:
+        """Whether it stands for pods, be they known or not."""
+        if (kind := kind_of(manifest)) in READERS or kind in DEFINITIONS:
+            return False
+        return kind in self._controllers.catalog or holds_containers(manifest.get("spec"))
+
+    def pod_count(self, manifest: Document) -> int:
+        """How many pods a manifest stands for, without keeping them."""
+        controllers = self._controllers
+        if kind_of(manifest) not in controllers.catalog:
+            return int(kind_of(manifest) == _POD)
+        checked_kind(manifest)
+        parts = controllers.catalog.expand(manifest, controllers.definitions)
+        try:
+            return at(describe(manifest), sum, (made.manifest["kind"] == "Pod" for made in parts))
+        except CannotExpand:
+            return 0
+
     def apply_object(self, obj: ModelObject) -> None:
         """As `apply`, for an object that has already been read."""
         self._claims.bind()
         if isinstance(obj, Pod):
-            self._replicas.notice(obj, present=True)
+            self._controllers.changed |= bool(obj.owner)
             if obj.unreadable and not obj.ended:
                 self.warnings.append(f"Pod {obj.key}: {obj.unreadable}. Until then {obj.node} takes no pods")
-            self._apply_pod(obj)
+            self._pods.apply_given(obj)
         elif isinstance(obj, Node | NodeReport):
+            self._controllers.changed = True
             self._nodes.set(obj, present=True)
         else:
             self._claims.notice(obj)
+            self._nodes.notice(obj, present=True)
+            if isinstance(obj, PersistentVolumeClaim):
+                self.quotas.claims[obj.key] = obj
             self.cluster.apply(obj)
 
     def delete(self, manifest: Document) -> None:
         """Remove an object. For a pod or a workload, the kind and the name are enough."""
         self._claims.bind()
         for item, kind in _items(manifest):
-            self._runtimes.forget(item)
-            if kind == RUNTIME_CLASS:
-                self._runtimes.remove(_metadata(item).name)
-            elif kind in EXPANDERS:
-                self._drop(self._replicas.replace(_workload(item), ()))
-            elif kind == ("", "Pod"):
+            if kind == _POD:
                 meta = _metadata(item)
-                self._drop_pod(self._uids.get(f"{meta.namespace or DEFAULT_NAMESPACE}/{meta.name}", ""))
+                self._admission.remember(key := f"{meta.namespace or DEFAULT_NAMESPACE}/{meta.name}", None)
+                if pod := self._pods.named(key):
+                    self._controllers.changed |= bool(pod.owner)
+                    self._pods.drop(pod.uid)
+            elif kind in DEFINITIONS:
+                self._define(item, kind, None)
+            elif kind not in READERS:
+                self._controllers.delete(_workload(item))
             elif isinstance(obj := read_object(item, kind), Node | NodeReport):
                 self._nodes.set(obj, present=False)
-                self._evacuate(obj.name)
+                for lost in self._evacuate(obj.name):
+                    key = f"{lost.namespace}/{lost.name}"
+                    self.warnings.append(f"Pod {key} is lost with its node {lost.node}, since {lost.message}")
             elif obj is not None:
+                self._nodes.notice(obj, present=False)
+                if isinstance(obj, PersistentVolumeClaim):
+                    self.quotas.claims.pop(obj.key, None)
                 self.cluster.delete(obj)
 
-    def schedule(self) -> Plan:
-        """Try every pending pod. Those that are placed stay placed, and victims are removed at once."""
-        cluster = self.cluster
-        self._drop(pod for pod in self._replicas.surplus() if pod.uid in cluster.queue.pods)
+    def schedule(self, *, drain: Iterable[str] = (), lose: Iterable[str] = (), add_like: str | None = None) -> Plan:
+        """Try every pending pod. Those that are placed stay placed, and victims are removed at once.
+
+        `drain` and `lose` hold nodes' names or label selectors. The planner keeps the changed cluster.
+        """
+        cluster, controllers = self.cluster, self._controllers
+        gone = chosen_nodes(cluster.ledger, "--lose", lose)
+        drained = sorted(set(chosen_nodes(cluster.ledger, "--drain", drain)) - set(gone))
+        like = None if add_like is None else one_node(cluster.ledger, "--add-like", add_like)
+        self._settle()
+        model = like and NodeModel(cluster, like, self._nodes.parts_of(like), controllers.workloads, self.quotas)
+        offsets = status_offsets(cluster) if drained else {}
+        lost = self._remove(gone, drained)
+        agenda = controllers.reconcile()
         self._claims.create()
-        self._runtimes.settle()
-        self.warnings += [each for each in tree_faults(cluster.ledger.constraints.network) if each not in self.warnings]
-        results = {uid: PlannedPod(cluster.pods[uid]) for uid in cluster.queue.pods}
-        cluster.queue.retry(results)
-        turns = count(1)
-        while self._cycle.next_due < math.inf:
-            for decision in self._cycle.step(now=0, limit=1024):
-                _record(results, decision, next(turns))
-        self._claims.picked(pick for planned in results.values() for pick in planned.pvcs)
-        homes = cluster.ledger.node_of
-        return Plan(
-            tuple(
-                structs.replace(planned, placement=as_it_stands(homes[uid], planned.placement))
-                if planned.placement.pool_cells
-                else planned
-                for uid, planned in results.items()
-            )
-        )
+        unplanned = controllers.unplanned
+        notes = [f"{each.workload} is not planned: {each.message}" for each in unplanned]
+        notes += tree_faults(cluster.ledger.constraints.network)
+        self.warnings += [each for each in notes if each not in self.warnings]
 
-    def _apply_workload(self, manifest: Document, kind: Kind) -> None:
-        def expand() -> list[ModelObject]:
-            return [
-                obj for part in EXPANDERS[kind](manifest) if (obj := self._runtimes.read(part, manifest)) is not None
-            ]
+        def begin() -> Scenario:
+            run = PlanRun(cluster, self.quotas, self._origins, victims_return=bool(gone or drained or model))
+            return Scenario(run, agenda, drained, offsets)
 
-        workload = _workload(manifest)
-        objects = [self._apart(obj) for obj in at(describe(manifest), expand)]
-        owner = next((f"{ref.kind}/{ref.name}" for ref in _metadata(manifest).owner_references if ref.controller), "")
-        kept = {obj.uid for obj in objects if isinstance(obj, Pod)}
-        before = self._replicas.replace(workload, objects, owner)
-        self._drop(obj for obj in before if isinstance(obj, Pod) and obj.uid not in kept)
-        for obj in objects:
-            if isinstance(obj, PersistentVolumeClaim):
-                self._claims.want(obj)
-            elif isinstance(obj, Pod) and obj.uid == obj.key:
-                self._apply_pod(obj)
-            else:
-                self.cluster.apply(obj)
+        if model:
+            scenario, added = fewest_copies(cluster, model, begin)
+        else:
+            scenario, added = begin(), None
+            scenario.play()
+        changes = scenario.changes
+        nodes = (*(NodeChange(name, Removal.LOSE) for name in gone), *changes.nodes)
+        changes = structs.replace(changes, nodes=nodes, lost=(*lost, *changes.lost), added=added, unplanned=unplanned)
+        plan = Plan(scenario.run.planned, changes)
+        self._claims.picked(pick for planned in plan.pods for pick in planned.pvcs)
+        controllers.take_in(scenario.run.made, unfinished=not plan.complete and bool(agenda.updates or agenda.flows))
+        self._origins = {uid: node for uid, node in self._origins.items() if uid in cluster.queue.pods}
+        return plan
 
-    def _apart(self, obj: ModelObject) -> ModelObject:
-        """An expanded pod gets a UID of its own if its name is another pod's."""
-        other = self.cluster.pods.get(self._uids.get(obj.key, "")) if isinstance(obj, Pod) else None
-        if isinstance(obj, Pod) and other and (other.owner != obj.owner or other.uid != obj.uid):
-            return structs.replace(obj, uid=f"{obj.owner}/{obj.key}")
-        return obj
+    def _apply_pod(self, manifest: Document) -> Pod:
+        pod, facts = self._admission.read(manifest)
+        self.quotas.facts[pod.uid] = facts
+        self.apply_object(pod)
+        return pod
 
-    def _apply_pod(self, pod: Pod) -> None:
-        cluster = self.cluster
-        if (uid := self._uids.get(pod.key, pod.uid)) != pod.uid:
-            self._drop_pod(uid)
-        self._uids[pod.key] = pod.uid
-        home = cluster.ledger.node_of.get(pod.uid)
-        if home and pod.node in ("", home.name) and pod.placement is None:
-            old = home.pods[pod.uid]
-            if not pod.node and _asks(old.pod) != _asks(pod):
-                cluster.end(pod.uid)  # as its controller would replace it
-            elif pod.node or pod.phase is not Phase.PENDING or old.pod.node:
-                # The manifest tells how a pod that we placed is doing, and knows nothing of the placement.
-                placement = old.pod.placement if old.pod.node else published(home, old.placement)
-                pod = structs.replace(pod, node=home.name, placement=placement)
-        cluster.apply(pod)
+    def _define(self, item: Document, kind: Kind, manifest: Document | None) -> None:
+        """None removes it."""
+        meta, where = _metadata(item), describe(item)
+        namespace = meta.namespace or DEFAULT_NAMESPACE
+        if kind == RESOURCE_QUOTA:
+            self.quotas.set(namespace, meta.name, at(where, read_resource_quota, manifest) if manifest else None)
+            return
+        if kind in PodAdmission.KINDS:
+            at(where, self._admission.set, kind, namespace, meta.name, manifest)
+        elif kind == WORKLOAD_KIND:
+            description = at(where, read_workload_kind, manifest) if manifest else None
+            at(where, self._controllers.catalog.describe, meta.name, description)
+        else:
+            self._controllers.definitions.set(kind, namespace, meta.name, manifest)
+        self._controllers.outdate()
 
-    def _evacuate(self, name: str) -> None:
-        """Kubernetes deletes the pods of a node that is gone, and their controllers make new ones."""
-        cluster, entry = self.cluster, self.cluster.ledger.entries.get(name)
-        for uid in list(entry.pods) if entry and entry.node is None else ():
-            pod = cluster.given[uid]
-            if pod.terminating or pod.owner.startswith(("DaemonSet/", "Node/")):
-                self._drop_pod(uid)
-            elif pod.node and not pod.owner:
-                self._drop_pod(uid)
-                self.warnings.append(f"Pod {pod.key} is lost with its node {name}, since no controller brings it back")
-            else:
-                cluster.end(uid)
-                cluster.apply(as_pending(pod))
+    def _settle(self) -> None:
+        for manifest in self._admission.settle():
+            self._apply_pod(manifest)
+        self._controllers.settle()
 
-    def _drop(self, objects: Iterable[ModelObject]) -> None:
-        for obj in list(objects):
-            if isinstance(obj, Pod):
-                self._drop_pod(obj.uid)
-            else:
-                self.cluster.delete(obj)
+    def _remove(self, gone: list[str], drained: list[str]) -> list[AffectedPod]:
+        """Returns the pods that nothing brings back."""
+        self.warnings += spread_warnings(self.cluster, gone)
+        drop_waiting_daemons(self.cluster, self._pods, set(gone))
+        for name in drained:
+            self._nodes.cordon(name)
+        for name in gone:
+            self._nodes.remove(name)
+        return [pod for name in gone for pod in self._evacuate(name)]
 
-    def _drop_pod(self, uid: str) -> None:
-        if pod := self.cluster.pods.get(uid):
-            self._replicas.notice(pod, present=False)
-            self.cluster.end(uid)
-            if self._uids.get(pod.key) == uid:
-                del self._uids[pod.key]
-
-
-def _asks(pod: Pod) -> tuple[object, ...]:
-    return pod.request, pod.constraints, pod.claims
-
-
-def _record(results: dict[str, PlannedPod], decision: Decision, turn: int) -> None:
-    pod, planned = decision.pod, results[decision.pod.uid]
-    if isinstance(decision, Bind):
-        results[pod.uid] = PlannedPod(
-            pod, decision.node, decision.placement, planned.preempts, turn=turn, pvcs=decision.pvcs
-        )
-    elif isinstance(decision, Wait):
-        results[pod.uid] = PlannedPod(pod, reason=decision.reason, message=decision.message, turn=turn)
-    elif isinstance(decision, GaveUp) and planned.node:
-        placement = structs.replace(planned.placement, warnings=(*planned.placement.warnings, decision.message))
-        results[pod.uid] = structs.replace(planned, placement=placement)
-    elif isinstance(decision, Preempt):
-        # A victim that this very plan placed never ran, so it is only left without a node.
-        evicted = tuple(victim.key for victim in decision.victims if victim.uid not in results)
-        results[pod.uid] = structs.replace(planned, preempts=evicted)
-        why = "whose queue is below its share" if decision.reclaims else "which has a higher priority"
-        for victim in decision.victims:
-            if victim.uid in results:
-                message = f"its room goes to {pod.key}, {why}"
-                results[victim.uid] = PlannedPod(victim, reason=Reason.PREEMPTING, message=message, turn=turn)
+    def _evacuate(self, name: str) -> list[AffectedPod]:
+        self._controllers.changed = True
+        heirs, lost = evacuate(self.cluster, self._pods, name)
+        for uid, heir in heirs.items():
+            self.quotas.inherit(uid, heir.uid)
+            self._origins[heir.uid] = name
+        return lost
 
 
 def _items(manifest: Document) -> list[tuple[Document, Kind]]:
@@ -243,7 +239,7 @@ def _items(manifest: Document) -> list[tuple[Document, Kind]]:
 
 
 def _metadata(manifest: Document) -> Metadata:
-    return at(describe(manifest), lambda: convert(manifest["metadata"], Metadata, "metadata"))
+    return at(describe(manifest), lambda: convert(manifest.get("metadata") or {}, Metadata, "metadata"))
 
 
 def _workload(manifest: Document) -> WorkloadKey:

@@ -6,8 +6,11 @@ from typing import Protocol
 from rich.console import Group, RenderableType
 
 from numafit.engine.nodes.ledger import Ledger
+from numafit.model.outcomes import Changes
+from numafit.model.owners import workload_of
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
+from numafit.render.changes_text import draw_changes, verdict
 from numafit.render.fleet import node_view
 from numafit.render.pods import cells_held, claims_held, cpus_held, short_name
 from numafit.render.terminal import draw_machine
@@ -16,6 +19,7 @@ from numafit.render.text import Columns, Prose, counted, some_of, spaced
 _REPLICAS_IN_FULL, _REPLICAS_OF_MANY = 8, 3
 _MOST_MAPS = 4
 _MOST_REASONS = 50
+_NO_CHANGES = Changes()
 
 
 class PlanEntry(Protocol):
@@ -33,13 +37,16 @@ class PlanEntry(Protocol):
     def volumes(self) -> dict[str, str]: ...
     @property
     def message(self) -> str: ...
+    @property
+    def moved_from(self) -> str: ...
 
 
-def draw_plan(outcomes: Sequence[PlanEntry], ledger: Ledger) -> RenderableType:
+def draw_plan(outcomes: Sequence[PlanEntry], ledger: Ledger, changes: Changes = _NO_CHANGES) -> RenderableType:
     placed = [each for each in outcomes if each.node]
     waiting = [each for each in outcomes if not each.node]
-    sections = [*([_table(placed)] if placed else []), *_maps(placed, ledger), *_reasons(waiting)]
-    return spaced([*sections, Prose(summary(outcomes), "bold")])
+    same = "files and options" if changes.nodes or changes.added else "files"
+    sections = [*([_table(placed)] if placed else []), *_maps(placed, ledger), *_reasons(waiting, same)]
+    return spaced([*sections, *draw_changes(changes), Prose(f"{summary(outcomes)} {verdict(changes)}".strip(), "bold")])
 
 
 def summary(outcomes: Sequence[PlanEntry]) -> str:
@@ -54,13 +61,15 @@ def summary(outcomes: Sequence[PlanEntry]) -> str:
 def _table(placed: Sequence[PlanEntry]) -> Columns:
     workloads: dict[tuple[str, str], list[PlanEntry]] = {}
     for each in placed:
-        workloads.setdefault((each.pod.namespace, each.pod.owner or each.pod.uid), []).append(each)
-    table = Columns(("POD", "NODE", "CELLS", "CPUS"))
+        workloads.setdefault((each.pod.namespace, workload_of(each.pod) or each.pod.uid), []).append(each)
+    moves = any(each.moved_from for each in placed)
+    table = Columns(("POD", *["FROM"] * moves, "NODE", "CELLS", "CPUS"))
     for (_, owner), replicas in workloads.items():
         shown = len(replicas) if len(replicas) <= _REPLICAS_IN_FULL else _REPLICAS_OF_MANY
         for each in replicas[:shown]:
             cells = cells_held(each.placement) or "-"
-            table.add(short_name(each.pod.key), each.node or "", cells, cpus_held(each.placement))
+            origin = [each.moved_from or "-"] * moves
+            table.add(short_name(each.pod.key), *origin, each.node or "", cells, cpus_held(each.placement))
             for remark in volume_remarks(each):
                 table.remark(remark)
             for claim in claims_held(each.placement):
@@ -99,7 +108,7 @@ def by_reason(waiting: Sequence[PlanEntry]) -> dict[str, list[Pod]]:
     return reasons
 
 
-def _reasons(waiting: Sequence[PlanEntry]) -> Iterator[RenderableType]:
+def _reasons(waiting: Sequence[PlanEntry], same: str) -> Iterator[RenderableType]:
     reasons = list(by_reason(waiting).items())
     for message, pods in reasons[:_MOST_REASONS]:
         names = some_of([short_name(pod.key) for pod in pods])
@@ -107,4 +116,6 @@ def _reasons(waiting: Sequence[PlanEntry]) -> Iterator[RenderableType]:
     if rest := sum(len(pods) for _, pods in reasons[_MOST_REASONS:]):
         yield Prose(f"{rest} more wait for other reasons; -o json lists them all.")
     if waiting:
-        yield Prose(f"For what would help, run `numafit explain {short_name(waiting[0].pod.key)}` with the same files.")
+        yield Prose(
+            f"For what would help, run `numafit explain {short_name(waiting[0].pod.key)}` with the same {same}."
+        )

@@ -334,7 +334,7 @@ def test_the_remedies_for_a_search_that_gave_up(monkeypatch):
     assert GAVE_UP in entries[0]["message"]
 
 
-SOURCES = ["engine", "cycle", "formats/core/pod.py", "planner/runtime_classes.py"]
+SOURCES = ["engine", "cycle", "formats/core/pod.py", "planner/admission.py"]
 FACTS = (
     "the ",
     "at most",

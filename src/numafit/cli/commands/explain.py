@@ -5,9 +5,21 @@ from typing import Annotated
 import typer
 
 from numafit.cli.completion import pod_names
-from numafit.cli.inspecting import ConfigOption, FilesOrLive, check_one_source, configuration, live, planned, show
+from numafit.cli.inspecting import (
+    AddLikeOption,
+    ConfigOption,
+    DrainOption,
+    FilesOrLive,
+    LoseOption,
+    check_one_source,
+    configuration,
+    live,
+    planned,
+    show,
+)
 from numafit.cli.options import Context, Kubeconfig, NamespaceOption
 from numafit.cli.output import Output, OutputOption, print_data
+from numafit.model.errors import InputError
 
 
 def command(
@@ -23,6 +35,9 @@ def command(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     output: OutputOption = Output.TEXT,
+    drain: DrainOption = None,
+    lose: LoseOption = None,
+    add_like: AddLikeOption = None,
 ) -> None:
     """Say why a pod waits and what would help, or why it is where it is. Exits 1 if it fits nowhere."""
     from numafit.cycle.explain.pods import explain, find_pod
@@ -32,7 +47,9 @@ def command(
 
     check_one_source(files, kubeconfig, context)
     if files:
-        found = explain_planned(*planned(files, config), name, namespace)
+        found = explain_planned(*planned(files, config, drain, lose, add_like), name, namespace)
+    elif drain or lose or add_like:
+        raise InputError("--drain, --lose and --add-like work on files; pass a `numafit snapshot` with -f")
     else:
         ranking, source = configuration(config), live(kubeconfig, context)
         cluster = source.cluster(ranking)

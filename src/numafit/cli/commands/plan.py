@@ -7,7 +7,17 @@ from typing import Annotated
 
 import typer
 
-from numafit.cli.inspecting import ConfigOption, Files, filled, planned, show
+from numafit.cli.inspecting import (
+    AddLikeOption,
+    ConfigOption,
+    DrainOption,
+    Files,
+    LoseOption,
+    filled,
+    planned,
+    scheduled,
+    show,
+)
 from numafit.cli.output import OUTPUT, print_data, print_text
 from numafit.model.errors import InputError, shown
 
@@ -30,19 +40,22 @@ def command(
         bool, typer.Option("--how-many", help="Say how many more copies of WORKLOAD fit, or of the only one.")
     ] = False,
     namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="WORKLOAD's namespace.")] = None,
+    drain: DrainOption = None,
+    lose: LoseOption = None,
+    add_like: AddLikeOption = None,
 ) -> None:
     """Place every pending pod in the files. It needs no cluster, and exits 1 if some pod does not fit."""
     if how_many:
-        raise typer.Exit(0 if _count(files, config, workload, namespace, output) else 1)
+        raise typer.Exit(0 if _count(files, config, workload, namespace, output, (drain, lose, add_like)) else 1)
     if workload:
         raise InputError(f"{shown(workload)} stands alone; put -f before each file, or --how-many before a workload")
     if namespace:
         raise InputError("-n goes with --how-many: a plan covers every namespace; leave it out")
-    cluster, plan = planned(files, config)
+    cluster, plan = planned(files, config, drain, lose, add_like)
     if output is PlanFormat.TEXT:
         from numafit.render.plan_text import draw_plan
 
-        show(draw_plan(plan.pods, cluster.ledger))
+        show(draw_plan(plan.pods, cluster.ledger, plan.changes))
     elif output is PlanFormat.HTML:
         from numafit.planner.explain import explain_planned
         from numafit.render.page import plan_page
@@ -54,21 +67,34 @@ def command(
     raise typer.Exit(0 if plan.complete else 1)
 
 
-def _count(files: list[str], config: Path | None, name: str | None, namespace: str | None, output: PlanFormat) -> bool:
+def _count(
+    files: list[str],
+    config: Path | None,
+    name: str | None,
+    namespace: str | None,
+    output: PlanFormat,
+    what_if: tuple[list[str] | None, list[str] | None, str | None],
+) -> bool:
     """Says whether the files' own pods fit."""
+    from numafit.formats.parsing.schema import Document
     from numafit.planner.copies import Workloads
     from numafit.planner.how_many import how_many
+    from numafit.render.changes_text import draw_changes
     from numafit.render.plan_text import summary
     from numafit.render.text import Prose
 
     if output is PlanFormat.HTML:
         raise InputError("--how-many has no page; use -o text, json or yaml")
-    workloads = Workloads()
-    planner = filled(files, config, workloads.notice)
+    manifests: list[Document] = []
+    planner, workloads = filled(files, config, manifests.append), Workloads()
+    for manifest in manifests:
+        workloads.notice(manifest, is_workload=planner.is_workload(manifest))
     workload = workloads.find(name, namespace)
-    plan = planner.schedule()
+    plan = scheduled(planner, *what_if)
     count = how_many(planner, workload)
     if output is PlanFormat.TEXT:
+        for section in draw_changes(plan.changes):
+            show(section)
         show(Prose(summary(plan.pods)))
         show(Prose(count.headline, "bold"))
         if count.message:

@@ -97,12 +97,12 @@ def read_disruption_budget(document: Document) -> DisruptionBudget:
         name=found.metadata.name,
         selector=read_selector(spec.selector),
         allowed=None if uncounted else status.disruptions_allowed,
-        min_available=_count_or_share(spec.min_available, "spec.minAvailable"),
-        max_unavailable=_count_or_share(spec.max_unavailable, "spec.maxUnavailable"),
+        min_available=count_or_share(spec.min_available, "spec.minAvailable"),
+        max_unavailable=count_or_share(spec.max_unavailable, "spec.maxUnavailable"),
     )
 
 
-def _count_or_share(value: int | str | None, path: str) -> int | float | None:
+def count_or_share(value: int | str | None, path: str) -> int | float | None:
     if not isinstance(value, str):
         return value
     digits = value.removesuffix("%")

@@ -1,8 +1,8 @@
-"""The fields of a pod, and of the workloads that make pods."""
+"""The fields of a pod."""
 
-from numafit.formats.fields.keys import JOB_KEYS, POD_KEYS, WORKLOAD_KEYS
-from numafit.formats.fields.rules import Part, Unmet, keyed, metadata, whole_object
-from numafit.formats.fields.storage import CLAIM, CLAIM_SPEC, VOLUME
+from numafit.formats.fields.keys import POD_KEYS
+from numafit.formats.fields.rules import Part, Unmet, metadata, whole_object
+from numafit.formats.fields.storage import VOLUME
 
 _RESOURCES = Part("resources", read="requests limits", harmless="claims")  # which only a container can have
 _CONTAINER = Part(
@@ -18,8 +18,8 @@ _CONTAINER = Part(
 _POD_SPEC = Part(
     "a pod's spec",
     read="nodeName schedulerName priority priorityClassName preemptionPolicy schedulingGates overhead runtimeClassName "
-    "nodeSelector affinity topologySpreadConstraints tolerations os hostNetwork hostUsers",
-    harmless="activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks "
+    "nodeSelector affinity topologySpreadConstraints tolerations os hostNetwork hostUsers activeDeadlineSeconds",
+    harmless="automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks "
     "ephemeralContainers evictionResponders hostAliases hostIPC hostPID hostname hostnameOverride imagePullSecrets "
     "readinessGates restartPolicy securityContext serviceAccount serviceAccountName setHostnameAsFQDN "
     "shareProcessNamespace subdomain terminationGracePeriodSeconds",
@@ -50,95 +50,3 @@ _POD_STATUS = Part(
 _POD_METADATA = metadata(POD_KEYS, "a pod's metadata")
 POD = whole_object("a pod", metadata=_POD_METADATA, spec=_POD_SPEC, status=_POD_STATUS)
 TEMPLATE = Part("a pod", metadata=_POD_METADATA, spec=_POD_SPEC)
-
-
-def _workload(spec: Part, status: Part | None = None, keys: Part = WORKLOAD_KEYS) -> Part:
-    """The pods that exist are counted, so a controller's own count of them adds nothing."""
-    return whole_object("a workload", keys, spec=spec, **({"status": status} if status else {"harmless": "status"}))
-
-
-_SPEC = "a workload's spec"
-DEPLOYMENT = _workload(
-    Part(
-        _SPEC,
-        read="replicas",
-        harmless="minReadySeconds progressDeadlineSeconds revisionHistoryLimit selector strategy",
-        template=TEMPLATE,
-        paused=Unmet("its pods are planned as if it were resumed"),
-    )
-)
-REPLICA_SET = _workload(Part(_SPEC, read="replicas", harmless="minReadySeconds selector", template=TEMPLATE))
-STATEFUL_SET = _workload(
-    Part(
-        _SPEC,
-        read="replicas ordinals",
-        harmless="minReadySeconds persistentVolumeClaimRetentionPolicy revisionHistoryLimit selector serviceName "
-        "updateStrategy podManagementPolicy",
-        template=TEMPLATE,
-        volumeClaimTemplates=CLAIM,
-    )
-)
-JOB = _workload(
-    Part(
-        _SPEC,
-        read="parallelism completions suspend completionMode",
-        harmless="activeDeadlineSeconds backoffLimit backoffLimitPerIndex manualSelector maxFailedIndexes "
-        "podFailurePolicy podReplacementPolicy selector successPolicy ttlSecondsAfterFinished",
-        template=TEMPLATE,
-        managedBy=Unmet(
-            "its pods are planned here, although that controller may run them elsewhere",
-            lambda value, _: value and value != "kubernetes.io/job-controller",
-        ),
-        scheduling=Unmet("its pods are planned one by one; for a gang, use a PodGroup"),
-    ),
-    Part(
-        read="succeeded completionTime",
-        harmless="active completedIndexes failed failedIndexes ready startTime terminating uncountedTerminatedPods",
-        conditions=Part(read="type status", harmless="lastProbeTime lastTransitionTime message reason"),
-    ),
-)
-NETWORK_TOPOLOGY = Part(read="mode highestTierAllowed highestTierName")
-VOLCANO_JOB = _workload(
-    Part(
-        _SPEC,
-        read="minAvailable queue schedulerName priorityClassName",
-        harmless="maxRetry minSuccess plugins policies runningEstimate ttlSecondsAfterFinished",
-        networkTopology=NETWORK_TOPOLOGY,
-        volumes=Part(read="volumeClaimName", harmless="mountPath", volumeClaim=CLAIM_SPEC),
-        tasks=Part(
-            "a task",
-            read="name replicas minAvailable topologyPolicy",
-            harmless="maxRetry policies",
-            template=TEMPLATE,
-            dependsOn=Part(read="name", harmless="iteration"),
-            partitionPolicy=Part(read="totalPartitions partitionSize minPartitions", networkTopology=NETWORK_TOPOLOGY),
-        ),
-    ),
-    Part(
-        harmless="conditions controlledResources failed minAvailable pending retryCount running runningDuration "
-        "succeeded taskStatusCount terminating unknown version",
-        state=Part(read="phase", harmless="lastTransitionTime message reason"),
-    ),
-    JOB_KEYS,
-)
-_SHARED_DOMAINS = Unmet("groups may share a domain, or span several; write pod affinity into the templates")
-LEADER_WORKER_SET = _workload(
-    Part(
-        _SPEC,
-        read="replicas",
-        harmless="networkConfig rolloutStrategy startupPolicy",
-        leaderWorkerTemplate=Part(
-            read="size",
-            harmless="persistentVolumeClaimRetentionPolicy restartPolicy subGroupPolicy",
-            leaderTemplate=TEMPLATE,
-            workerTemplate=TEMPLATE,
-            volumeClaimTemplates=CLAIM,
-        ),
-    ),
-    keys=keyed(
-        {
-            "leaderworkerset.sigs.k8s.io/exclusive-topology": _SHARED_DOMAINS,
-            "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology": _SHARED_DOMAINS,
-        }
-    ),
-)

@@ -1,6 +1,6 @@
 """Every kind that numafit reads, field by field. Warnings, snapshots and docs/fields.md all follow from it."""
 
-from numafit.formats.fields import dra, keys, pods, storage
+from numafit.formats.fields import dra, keys, pods, storage, workloads
 from numafit.formats.fields.rules import Handling, Part, Unmet, keyed, whole_object
 from numafit.formats.reports.nrt import koordinator
 
@@ -45,10 +45,10 @@ _VOLCANO_GROUP = whole_object(
     status=Part(read="phase", harmless="conditions failed running succeeded"),
     spec=Part(
         read="minMember minTaskMember minResources queue priorityClassName",
-        networkTopology=pods.NETWORK_TOPOLOGY,
+        networkTopology=workloads.NETWORK_TOPOLOGY,
         subGroupPolicy=Part(
             read="name subGroupSize minSubGroups labelSelector matchLabelKeys",
-            networkTopology=pods.NETWORK_TOPOLOGY,
+            networkTopology=workloads.NETWORK_TOPOLOGY,
         ),
     ),
 )
@@ -92,6 +92,12 @@ FIELDS: dict[tuple[str, str], Part] = {
     ),
     ("policy", "PodDisruptionBudget"): _BUDGET,
     ("node.k8s.io", "RuntimeClass"): whole_object(read="overhead scheduling", harmless="handler"),
+    ("", "LimitRange"): whole_object(
+        spec=Part(limits=Part(read="type min max default defaultRequest maxLimitRequestRatio"))
+    ),
+    ("", "ResourceQuota"): whole_object(
+        spec=Part(read="hard scopes scopeSelector"), status=Part(read="used", harmless="hard")
+    ),
     ("", "PersistentVolume"): storage.PERSISTENT_VOLUME,
     ("", "PersistentVolumeClaim"): storage.CLAIM,
     (_STORAGE, "StorageClass"): storage.STORAGE_CLASS,
@@ -100,19 +106,19 @@ FIELDS: dict[tuple[str, str], Part] = {
     (_STORAGE, "CSIStorageCapacity"): storage.STORAGE_CAPACITY,
     (_STORAGE, "VolumeAttachment"): storage.VOLUME_ATTACHMENT,
     **dra.FIELDS,
-    ("apps", "Deployment"): pods.DEPLOYMENT,
-    ("apps", "ReplicaSet"): pods.REPLICA_SET,
-    ("", "ReplicationController"): pods.REPLICA_SET,
-    ("apps", "StatefulSet"): pods.STATEFUL_SET,
-    ("batch", "Job"): pods.JOB,
-    ("batch.volcano.sh", "Job"): pods.VOLCANO_JOB,
-    ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): pods.LEADER_WORKER_SET,
+    ("apps", "Deployment"): workloads.DEPLOYMENT,
+    ("apps", "ReplicaSet"): workloads.REPLICA_SET,
+    ("", "ReplicationController"): workloads.REPLICA_SET,
+    ("apps", "StatefulSet"): workloads.STATEFUL_SET,
+    ("apps", "DaemonSet"): workloads.DAEMON_SET,
+    ("batch", "CronJob"): workloads.CRON_JOB,
+    ("batch", "Job"): workloads.JOB,
+    ("batch.volcano.sh", "Job"): workloads.VOLCANO_JOB,
+    ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): workloads.LEADER_WORKER_SET,
 }
 """By API group and kind."""
 
 UNREAD_KINDS: dict[tuple[str, str], str] = {
-    ("", "LimitRange"): "its defaults are not applied; write them into the pods' resources",
-    ("", "ResourceQuota"): "a plan places pods that the API server would refuse for it",
     ("scheduling.sigs.k8s.io", "ElasticQuotaTree"): "it limits no pod; use an ElasticQuota or a Queue",
     ("scheduling.koordinator.sh", "Reservation"): "no room is kept for it",
     ("config.koordinator.sh", "ClusterColocationProfile"): "a plan does not apply it; write its changes into the pods",

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from numafit.formats.annotations.markers import NOT_CREATED
+from numafit.formats.admission.refusal import refused
 from numafit.formats.core.constraints import read_constraints
 from numafit.formats.parsing.schema import Document, Metadata, convert, resource_list, texts
 from numafit.model.errors import InputError
@@ -42,13 +42,6 @@ def read_runtime_class(document: Document) -> RuntimeClass:
     return found
 
 
-def class_to_apply(pod: Document) -> str:
-    """The name of the pod's RuntimeClass, unless an API server has admitted the pod already."""
-    spec = pod.get("spec")
-    name = spec.get("runtimeClassName") if isinstance(spec, dict) else None
-    return str(name) if name and not pod["metadata"].get("uid") else ""
-
-
 def admitted(pod: Document, runtime: RuntimeClass) -> Document:
     """With the class's overhead, node selector and tolerations, or marked as one that would be refused."""
     own, fixed = convert(pod["spec"], _Admitted, "spec"), runtime.overhead.pod_fixed
@@ -57,10 +50,8 @@ def admitted(pod: Document, runtime: RuntimeClass) -> Document:
     if own.overhead and resource_list(own.overhead, "spec.overhead") != resource_list(fixed, "overhead"):
         clashes.append("overhead")
     if clashes:
-        cause = f"the API server would refuse it: its {clashes[0]} differs from RuntimeClass {runtime.metadata.name}'s"
-        annotations = convert(pod["metadata"], Metadata, "metadata").annotations
-        refused = {**pod["metadata"], "annotations": annotations | {NOT_CREATED: f"{cause}; remove the pod's own"}}
-        return {**pod, "metadata": refused}
+        cause = f"its {clashes[0]} differs from RuntimeClass {runtime.metadata.name}'s"
+        return refused(pod, f"{cause}; remove the pod's own")
     tolerations = own.tolerations + runtime.scheduling.tolerations
     return {
         **pod,

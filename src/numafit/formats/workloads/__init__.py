@@ -1,0 +1,1 @@
+"""The pods that each kind of workload stands for."""

@@ -1,0 +1,1 @@
+"""Plans for a cluster that loses or gains nodes."""
