@@ -15,10 +15,16 @@ def is_gpu(resource: str) -> bool:
     return _RESOURCE.fullmatch(resource) is not None
 
 
-def claimable_gpus(ledger: Ledger, entry: NodeInfo) -> Left:
-    """Those that the node's own DRA drivers publish."""
+def is_gpu_driver(name: str) -> bool:
+    return name.startswith("gpu.") and "/" not in name
+
+
+def claimable_gpus(ledger: Ledger, entry: NodeInfo) -> list[Left]:
+    """Those that the node's own DRA drivers publish: all of them, and then those that each cell can use."""
     if not ledger.devices.free_by_cell(entry):
-        return Left(0, 0)
+        return [Left(0, 0)]
     known = ledger.devices.devices_of(entry)
-    gpus = known.hardware & mask_of(at for at, each in enumerate(known.devices) if each.id.driver.startswith("gpu."))
-    return Left((gpus & ~known.use(ledger.devices.holders).used).bit_count(), gpus.bit_count())
+    gpus = known.hardware & mask_of(at for at, each in enumerate(known.devices) if is_gpu_driver(each.id.driver))
+    used, layout = known.use(ledger.devices.holders).used, known.layout
+    cells = (layout.in_cell.get(cell, 0) | layout.unplaced for cell in (known.machine.ids if known.machine else ()))
+    return [Left((gpus & part & ~used).bit_count(), (gpus & part).bit_count()) for part in (gpus, *cells)]

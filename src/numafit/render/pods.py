@@ -18,6 +18,12 @@ def short_name(key: str) -> str:
     return key.removeprefix(f"{DEFAULT_NAMESPACE}/")
 
 
+def workload_name(namespace: str, workload: str) -> str:
+    """Such as "Deployment prod/web"."""
+    kind, _, name = workload.partition("/")
+    return f"{kind} {short_name(f'{namespace}/{name}')}"
+
+
 def asks(request: Request) -> str:
     """Such as "4 CPUs, 8Gi, Guaranteed, policy restricted, bind cores"."""
     units, alignment = {CPU: " CPUs", MEMORY: ""}, request.alignment

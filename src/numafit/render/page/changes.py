@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from numafit.model.outcomes import Added, AffectedPod, Changes, NodeChange, Removal, Rollout, RolloutState
 from numafit.render.plan_text import PlanEntry
-from numafit.render.pods import short_name
+from numafit.render.pods import short_name, workload_name
 from numafit.render.text import counted
 
 
@@ -39,7 +39,7 @@ def change_cards(changes: Changes, outcomes: Sequence[MovedEntry]) -> list[Card]
         Card(f"Nothing brings back {counted(len(changes.lost), 'pod')}", list(map(_affected, changes.lost)), True),
         Card(
             f"The plan leaves out {counted(len(changes.unplanned), 'workload')}",
-            [[f"{_workload(each.namespace, each.workload)}: {each.message}"] for each in changes.unplanned],
+            [[f"{workload_name(each.namespace, each.workload)}: {each.message}"] for each in changes.unplanned],
             True,
         ),
         *_pods(outcomes),
@@ -75,7 +75,7 @@ def _rollouts(rollouts: Sequence[Rollout]) -> Iterator[Card]:
     ):
         lines: list[CardLine] = [
             [
-                f"{_workload(each.namespace, each.workload)} ({each.updated} of {each.replicas} updated, "
+                f"{workload_name(each.namespace, each.workload)} ({each.updated} of {each.replicas} updated, "
                 f"{each.old} old; changed: {', '.join(each.changes)}): {each.message}"
             ]
             for each in rollouts
@@ -104,8 +104,3 @@ def _pods(outcomes: Sequence[MovedEntry]) -> Iterator[Card]:
 def _affected(pod: AffectedPod) -> CardLine:
     key = f"{pod.namespace}/{pod.name}"
     return [f"{short_name(key)} on ", NodeLink(pod.node, key), f": {pod.message}"]
-
-
-def _workload(namespace: str, workload: str) -> str:
-    kind, _, name = workload.partition("/")
-    return f"{kind} {short_name(f'{namespace}/{name}')}"

@@ -15,7 +15,7 @@ from numafit.model.resources import CPU
 from numafit.model.topology import Topology
 from numafit.render.device_tree import DeviceLine, device_lines
 from numafit.render.fleet import Holder, NodeView, node_view
-from numafit.render.gpus import claimable_gpus, is_gpu
+from numafit.render.gpus import claimable_gpus, is_gpu, is_gpu_driver
 from numafit.render.machine_view import NO_KNOWN_CELL, machine_view
 from numafit.render.marks import assign_marks
 from numafit.render.plan_text import PlanEntry, volume_remarks
@@ -45,7 +45,7 @@ class FleetData:
         node = node_view(self._ledger, entry)
         stock, added = dict(node.stock), self._added(node)
         pods = {each.pod.key: each.pod for each in entry.pods.values()}
-        gpus = [claimable_gpus(self._ledger, entry), *(stock[name] for name in stock if is_gpu(name))]
+        gpus = [claimable_gpus(self._ledger, entry)[0], *(stock[name] for name in stock if is_gpu(name))]
         if total := sum(each.total for each in gpus):
             stock[GPUS] = Left(sum(each.free for each in gpus), total)
         data: dict[str, Any] = {
@@ -69,7 +69,7 @@ class FleetData:
                 for name, amount in outcome.pod.request.total:
                     added[name] += amount
                     added[GPUS] += amount * (is_gpu(name) and name in node.stock)
-                added[GPUS] += sum(each.source.startswith("gpu.") and "/" not in each.source for each in holder.devices)
+                added[GPUS] += sum(is_gpu_driver(each.source) for each in holder.devices)
         return added
 
     def _pod(self, holder: Holder, pod: Pod | None) -> dict[str, Any]:

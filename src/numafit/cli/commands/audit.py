@@ -1,0 +1,64 @@
+"""`numafit audit`"""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from numafit.cli.inspecting import ConfigOption, FilesOrLive, check_one_source, configuration, filled, show
+from numafit.cli.options import Context, IgnoredNamespace, Kubeconfig
+from numafit.cli.output import OUTPUT, print_data, print_text
+
+
+class AuditFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    YAML = "yaml"
+    HTML = "html"
+
+
+def command(
+    files: FilesOrLive = None,
+    since: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Show before and after, against this earlier -o json.")
+    ] = None,
+    window: Annotated[
+        int, typer.Option(min=0, max=120, metavar="SECONDS", help="How long the agents measure. With 0 they do not.")
+    ] = 5,
+    config: ConfigOption = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    namespace: IgnoredNamespace = None,
+    output: Annotated[AuditFormat, OUTPUT] = AuditFormat.TEXT,
+) -> None:
+    """Say what misplacement costs this cluster, and what to change. It changes nothing, and needs nothing installed."""
+    import asyncio
+    from datetime import UTC, datetime
+
+    from msgspec import structs
+
+    from numafit.admin.audit.files import FileEvidence
+    from numafit.admin.audit.report import audit
+    from numafit.admin.audit.since import compare, read_earlier
+    from numafit.admin.audit.text import audit_page, draw_audit
+    from numafit.host.files import read_file
+
+    check_one_source(files, kubeconfig, context)
+    earlier = read_earlier(read_file(since), str(since)) if since else None
+    if files:
+        in_files = FileEvidence()
+        evidence = in_files.beside(filled(files, config, in_files.notice).cluster)
+    else:
+        from numafit.admin.audit.gather import gather
+
+        evidence = asyncio.run(gather(kubeconfig, context, configuration(config), window))
+    # Files are of no known time, and the same files give the same answer.
+    result = audit(evidence, "" if files else f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
+    comparison = compare(earlier, result, evidence) if earlier else None
+    if output is AuditFormat.TEXT:
+        show(draw_audit(result, comparison))
+    elif output is AuditFormat.HTML:
+        print_text(audit_page(result, comparison))
+    else:
+        print_data(structs.asdict(result) | ({"since": comparison} if comparison else {}), output)
