@@ -13,8 +13,8 @@ from tests.support.live import Live, node, pod
 from tests.support.manual import PAGES, anchors, commands, relative_links
 from tests.support.paths import ROOT
 
-READ_ONLY = ("plan", "topology", "simulate", "explain", "nodes", "snapshot", "doctor")
-INPUTS = ("files", "config", "sysfs", "hwloc", "trace", "nodes")
+READ_ONLY = ("audit", "plan", "topology", "simulate", "explain", "nodes", "snapshot", "doctor")
+INPUTS = ("since", "files", "config", "sysfs", "hwloc", "trace", "nodes")
 WITH_COMMANDS = [page for page in PAGES if any(commands(page.read_text()))]
 
 
