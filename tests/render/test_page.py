@@ -6,6 +6,7 @@ import pytest
 from numafit.model.outcomes import Added, AffectedPod, Changes, NodeChange, Removal, Rollout, RolloutState, Unplanned
 from numafit.render.page import plan_page
 from tests.support import foreign_reports
+from tests.support.audit import running
 from tests.support.browser import DESKTOP, PHONE, needs_chromium
 from tests.support.commands import EXAMPLES, WAITING, data, deployment, invoke
 from tests.support.manifests import GPU, machine, node, planner_with, pod
@@ -261,6 +262,19 @@ def test_it_says_what_a_what_if_changed(show):
     assert "The drain of 1 node sticks. 1 rollout sticks." in page.texts("#summary")[0]
     page.click("#changes a")
     assert page.texts(".pod.picked .name") == ["db"]
+
+
+def test_a_real_what_if_agrees_with_the_json(visit):
+    web = [running(f"web-{n}", 6, on=home, of="web", **STRICT) for n, home in enumerate("aabb")]
+    manifests = [machine("a"), machine("b"), machine("c"), *web, running("bare", on="b")]
+    flags = "--drain", "a", "--lose", "b", "--add-like", "c"
+    page, answer = visit(*flags, manifests=manifests), data("plan", *flags, manifests=manifests)
+    titles = ["Nothing brings back 1 pod", "1 node drained", "1 node lost", "1 node like c added", "4 pods moved"]
+    assert (page.texts("#changes h3"), answer["added"]["count"]) == (titles, 1)
+    moves = [f"{each['name']}: from {each['from']} to {each['node']}" for each in answer["pods"]]
+    assert page.texts("#changes article:last-child li") == moves
+    assert page.texts("#counts b")[:4] == ["3", "0", "4", "0"]
+    assert page.texts("#rows .name") == ["a", "c", *answer["added"]["nodes"]]
 
 
 def test_names_and_annotations_stay_text(visit):

@@ -26,7 +26,7 @@ def test_the_page_says_what_the_json_says(show, tmp_path, size):
         audited(*CLUSTER),
     )
     assert page.texts("#counts b") == ["1", "0", "4Gi", "0", "0", "0", "0", "0", str(found["totals"]["unpinnedCpus"])]
-    assert "(was 43)" in page.texts(".tile")[-1]
+    assert "before: 43" in page.texts(".tile")[-1]
     assert page.texts("#differences li")[0] == f"Pod {MARKUP}rejected-by-kubelet: 0 → 1 new"
     assert page.texts("#gaps li") == found["unseen"]
     page.click("#workloads > .more")

@@ -107,6 +107,11 @@ def test_replicas_are_tried_together():
     assert "Tried: 1 of 2 pods then fit" in text
 
 
+def test_replicas_that_are_well_are_tried_too():
+    report = holding(machine(), {"db-0": "6-9", "db-1": "0-3"})
+    assert "all 2 pods" in remedy("spans-cells", report, *(running(f"db-{n}", 4, of="db") for n in range(2)))[0]
+
+
 def test_no_replica_is_told_to_ask_for_less_than_a_busy_one_uses():
     report = holding(machine(**STATIC), {"db-0": "1-4", "db-1": "8-11"})
     use = measurement(measured("db-0", "1-4", used=0), measured("db-1", "8-11", used=3))

@@ -44,7 +44,7 @@ class Meaning(NamedTuple):
 
 MEANINGS = {
     Measure.REJECTED: Meaning(FindingKind.REJECTED, "Pods that a kubelet rejected", 1),
-    Measure.SPANNING: Meaning(FindingKind.SPANS_CELLS, "CPUs in a cell too many", 1),
+    Measure.SPANNING: Meaning(FindingKind.SPANS_CELLS, "CPUs that span cells", 1),
     Measure.REMOTE_MEMORY: Meaning(FindingKind.REMOTE_MEMORY, "Memory on remote cells", 1 / (4 << 30), measured=True),
     Measure.REMOTE_DEVICES: Meaning(FindingKind.REMOTE_DEVICE, "Devices in another cell", DEVICE_COST),
     Measure.THROTTLED: Meaning(FindingKind.THROTTLED, "Seconds throttled each second", 1, measured=True),

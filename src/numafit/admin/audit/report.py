@@ -73,7 +73,9 @@ def _peers(pod: Pod) -> Hashable:
 def _running(cluster: Cluster, pods: Sequence[RunningPod], trials: Trials) -> Iterator[AuditFinding]:
     groups: dict[tuple[Hashable, Measure], list[tuple[Pod, Symptom]]] = {}
     most_used: dict[Hashable, float] = {}
+    replicas: dict[Hashable, list[Pod]] = {}
     for each in pods:
+        replicas.setdefault(_peers(each.pod), []).append(each.pod)
         if (used := cpus_in_use(each)) is not None:
             most_used[_peers(each.pod)] = max(used, most_used.get(_peers(each.pod), 0))
         for symptom in symptoms(cluster.ledger, each):
@@ -82,9 +84,11 @@ def _running(cluster: Cluster, pods: Sequence[RunningPod], trials: Trials) -> It
     spare = _TRIED_PODS - len(groups)
     for (peers, measure), group in ranked:
         group.sort(key=lambda pair: -pair[1].amount)
-        tried = min(len(group), 1 + max(0, spare))
+        # The change is made to the template, so the replicas that are well must bear it too.
+        changed = list({pod.uid: pod for pod in (*(pod for pod, _ in group), *replicas[peers])}.values())
+        tried = min(len(changed), 1 + max(0, spare))
         spare -= tried - 1
-        advice = trials.advice(measure, [pod for pod, _ in group], tried, most_used.get(peers, 0))
+        advice = trials.advice(measure, changed, tried, most_used.get(peers, 0))
         yield from (finding(measure, symptom.amount, _about(pod), symptom.message, advice) for pod, symptom in group)
 
 

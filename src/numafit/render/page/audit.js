@@ -43,7 +43,7 @@ function show() {
 }
 
 put("summary", data.headline, data.time && make("span", "faint", ` ${data.time}`));
-put("counts", data.totals.map(({ now, label, before, found }) => tile(now, [label, before && ` (was ${before})`], found ? "bad" : "")));
+put("counts", data.totals.map(({ now, label, before, found }) => tile(now, [label, before && make("div", "", ` before: ${before}`)], found ? "bad" : "")));
 put("kind", new Option("any", ""), [...new Set(complaints.map((each) => each.kind))].map((kind) => new Option(kind)));
 put("gaps", data.unseen.map((text) => make("li", "", text)));
 put("trends", data.since?.headline);

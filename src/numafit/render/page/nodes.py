@@ -1,7 +1,8 @@
 """The fleet's part of a plan's page: each node's room, pods and core map."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import zip_longest
 from typing import Any
 
 from msgspec import structs
@@ -43,8 +44,9 @@ class FleetData:
 
     def _node(self, entry: NodeInfo) -> dict[str, Any]:
         node = node_view(self._ledger, entry)
-        stock, added = dict(node.stock), self._added(node)
-        pods = {each.pod.key: each.pod for each in entry.pods.values()}
+        # The holders begin with the node's pods. Names do not tell them apart: a replacement may have its forerunner's.
+        pods = list(zip_longest(node.holders, (each.pod for each in entry.pods.values())))
+        stock, added = dict(node.stock), self._added(node, pods)
         gpus = [claimable_gpus(self._ledger, entry)[0], *(stock[name] for name in stock if is_gpu(name))]
         if total := sum(each.total for each in gpus):
             stock[GPUS] = Left(sum(each.free for each in gpus), total)
@@ -57,16 +59,16 @@ class FleetData:
             "closed": bool(entry.node and entry.node.unschedulable),
             "stock": {name: (*left, added[name]) for name, left in stock.items() if left.total},
             "cells": {f"Cell {id_}": _within(cell, stock) for id_, cell in node.cells.items()},
-            "pods": [self._pod(holder, pods.get(holder.key)) for holder in node.holders],
+            "pods": [self._pod(holder, pod) for holder, pod in pods],
         }
         return data | self._core_map(node, entry)
 
-    def _added(self, node: NodeView) -> Counter[str]:
+    def _added(self, node: NodeView, pods: Iterable[tuple[Holder, Pod | None]]) -> Counter[str]:
         """What the plan's own pods take."""
         added: Counter[str] = Counter()
-        for holder in node.holders:
-            if outcome := self._planned.get(holder.key):
-                for name, amount in outcome.pod.request.total:
+        for holder, pod in pods:
+            if pod and pod.uid in self._planned:
+                for name, amount in pod.request.total:
                     added[name] += amount
                     added[GPUS] += amount * (is_gpu(name) and name in node.stock)
                 added[GPUS] += sum(is_gpu_driver(each.source) for each in holder.devices)
@@ -81,7 +83,7 @@ class FleetData:
         if pod:
             data["asks"] = self._asks.setdefault(asks(pod.request), len(self._asks))
             data["workload"] = workload_of(pod)
-        if outcome := self._planned.get(holder.key):
+        if pod and (outcome := self._planned.get(pod.uid)):
             data["remarks"] = [
                 *(f"preempts {short_name(key)}" for key in outcome.preempts),
                 *volume_remarks(outcome),

@@ -3,7 +3,10 @@ data.nodes.sort((a, b) => byName(a.name, b.name));
 const nodesByName = new Map(data.nodes.map((node) => [node.name, node]));
 const waitingPods = data.waiting.flatMap((group) => group.reasons.flatMap((reason) => reason.pods));
 const placed = groupBy(
-  data.nodes.flatMap((node) => node.pods.filter(isNew).map((pod) => ({ pod, node }))),
+  [
+    ...data.nodes.flatMap((node) => node.pods.filter(isNew).map((pod) => ({ pod, node }))),
+    ...data.passed.map((pod) => ({ pod: { ...pod, remarks: ["ends before a later stage starts"] }, node: { name: pod.node } })),
+  ],
   ({ pod }) => workloadTitle(pod.key.split("/")[0], pod.workload) || shortName(pod.key),
 );
 for (const node of data.nodes) {
@@ -45,7 +48,7 @@ function drawTotals() {
   put(
     "counts",
     tile(number(data.nodes.length), data.nodes.length === 1 ? "node" : "nodes"),
-    tile(number(sum(data.nodes, (node) => node.pods.length) - fresh), "pods already there"),
+    tile(number(sum(data.nodes, (node) => node.pods.length) + data.passed.length - fresh), "pods already there"),
     tile(number(fresh), "placed by this plan"),
     tile(number(waitingPods.length), "waiting", waitingPods.length ? "bad" : ""),
     largest >= 0 && tile(number(largest / 1000), "CPUs in the largest free cell"),
