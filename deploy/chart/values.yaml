@@ -30,6 +30,7 @@ agent:
   kubeletInsecureTLS: false
   grantNodesProxy: false  # for kubelets before 1.33 under a newer API server; it is a wide right, see Trust in the manual
   strictReservation: false  # keep the shared pool of a pin node off the reserved CPUs
+  steerInterrupts: false  # let the agent write /proc/irq, for pods with numafit.io/interrupts
   nvidiaTopology: ""  # a file on GPU nodes with the output of `nvidia-smi topo -m`; its whole folder is mounted
   paths:  # on the node; presets/ has them for some distributions
     cgroups: /sys/fs/cgroup

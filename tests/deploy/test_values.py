@@ -174,3 +174,9 @@ def test_the_kubelets_certificates_can_be_hidden_or_elsewhere():
     assert pod.sees(pod.options["kubelet_root"], "pki") is None
     assert pod.sees(pod.options["kubelet_cert_dir"]) == "/etc/certs"
     assert pod.options["strict_reservation"]
+
+
+def test_the_agent_can_write_interrupts_only_if_it_is_allowed_to():
+    assert AgentPod().options["irq_dir"] is None
+    pod = AgentPod(steerInterrupts=True)
+    assert pod.sees(pod.options["irq_dir"]) == "/proc/irq"

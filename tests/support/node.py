@@ -124,13 +124,13 @@ class ScratchNode:
             draft.rename(folder)
 
     def _files(self, quota, cpus, mems):
-        cpuset = {"cpuset.cpus": cpus, "cpuset.mems": mems}
+        cpuset, idle = {"cpuset.cpus": cpus, "cpuset.mems": mems}, {"cpu.idle": 0}
         if self.v2:
             limit = "max" if quota < 0 else quota
-            return {"cpuset": cpuset | {"cpu.max": f"{limit} 100000", "cgroup.events": "populated 1\nfrozen 0"}}
+            return {"cpuset": cpuset | {"cpu.max": f"{limit} 100000", "cgroup.events": "populated 1\nfrozen 0"} | idle}
         return {
             "cpuset": cpuset | {"cpuset.memory_migrate": 0},
-            "cpu": {"cpu.cfs_quota_us": quota},
+            "cpu": {"cpu.cfs_quota_us": quota} | idle,
             "pids": {"pids.current": 1},
         }
 
@@ -163,7 +163,9 @@ class ScratchNode:
             shutil.rmtree(self.folder(controller, self.groups[pod, container]).rename(self.root / "removed"))
 
     def file(self, kind, pod, container="app"):
-        """`kind` is cpus, mems or quota. With `container=None` it is the pod's own cgroup."""
+        """`kind` is cpus, mems, quota or idle. With `container=None` it is the pod's own cgroup."""
+        if kind == "idle":
+            return self.folder("cpu", self.groups[pod, container]) / "cpu.idle"
         if kind == "quota":
             return self.folder("cpu", self.groups[pod, container]) / ("cpu.max" if self.v2 else "cpu.cfs_quota_us")
         return self.folder("cpuset", self.groups[pod, container]) / f"cpuset.{kind}"

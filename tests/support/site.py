@@ -147,9 +147,13 @@ class Site(Live):
         """Install the chart with these values of `agent`. The scheduler has its account, but runs on the host."""
         # Without requests, the agent leaves the whole node to the test's pods.
         self.install(scheduler={"replicas": 0}, agent={"hostNetwork": True, "resources": None} | agent)
+        scheduler = self.start_scheduler()
+        wait_for(self.agent.ready, lambda: f"the agent:\n{self.agent_log()}", PATIENCE)
+        return scheduler
+
+    def start_scheduler(self):
         scheduler = self.start(kubeconfig=self.guest.kubeconfig_of(NAMESPACE, "numafit-scheduler"), wait=False)
         self.wait_for(scheduler.ready, "the scheduler to be ready")
-        wait_for(self.agent.ready, lambda: f"the agent:\n{self.agent_log()}", PATIENCE)
         return scheduler
 
     def agent_log(self):
@@ -222,6 +226,14 @@ class Site(Live):
         name = stored["metadata"]["name"]
         return self.wait_for(lambda: container_id(now := self.running(stored)) != container_id(stored) and now, name)
 
+    def signal(self, stored, name):
+        self.guest.exec("ctr", "--namespace", "k8s.io", "tasks", "kill", "--signal", name, container_id(stored))
+
+    def cgroup_of(self, stored, controller):
+        """The folder of the pod's container."""
+        [path] = [path for path in self.cgroups() if container_id(stored) in path]
+        return f"/sys/fs/cgroup/{path}" if self.guest.cgroup == "v2" else f"/sys/fs/cgroup/{controller}/{path}"
+
     def restart_container(self, stored):
         self.guest.exec("ctr", "--namespace", "k8s.io", "tasks", "kill", container_id(stored))
         return self.restarted(stored)
@@ -265,9 +277,7 @@ class Site(Live):
 
     def write_cpus(self, stored, cpus):
         """Change the container's cpuset behind the agent's back."""
-        [path] = [path for path in self.cgroups() if container_id(stored) in path]
-        root = "/sys/fs/cgroup" if self.guest.cgroup == "v2" else "/sys/fs/cgroup/cpuset"
-        self.guest.exec("tee", f"{root}/{path}/cpuset.cpus", stdin=cpus)
+        self.guest.exec("tee", f"{self.cgroup_of(stored, 'cpuset')}/cpuset.cpus", stdin=cpus)
 
     def limits(self, stored):
         """Those of the pod's container, and of the pod itself."""

@@ -59,8 +59,9 @@ def pods(draw, name="pod", *, devices=True, **spec):
         name,
         policy=draw(st.sampled_from((None, *POLICIES))),
         bind=draw(rarely(st.sampled_from(("cores", "cache", "cell")))),
-        smt=draw(rarely(st.sampled_from(("full", "spread")))),
-        annotations=isolated,
+        smt=draw(rarely(st.sampled_from(("full", "spread", "isolate")))),
+        annotations=isolated
+        | draw(rarely(st.sampled_from(({"numafit.io/apart": "db"}, {"numafit.io/lend": "idle"})), {})),
         containers=apps,
         initContainers=[inits] if inits else [],
         **spec,

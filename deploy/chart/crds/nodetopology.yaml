@@ -219,6 +219,10 @@ spec:
                   paths: {type: object, description: By PCI address., additionalProperties: *path}
                   links: *links
                   addresses: {type: object, description: By the id of a unit., additionalProperties: {type: string}}
+              spareMillicores:
+                description: The CPU that borrowers had or could have had in the last minute, where a pod lends or borrows.
+                type: integer
+                minimum: 0
               unplanned:
                 description: Unreclaimable bytes in use beyond what is charged, by cell id and resource.
                 type: object

@@ -47,6 +47,9 @@ spec:
         {{- if $agent.strictReservation }}
         - --strict-reservation
         {{- end }}
+        {{- if $agent.steerInterrupts }}
+        - --irq-dir=/host/irq
+        {{- end }}
         {{- with $agent.nvidiaTopology }}
         - {{ printf "--nvidia-topo=/host/nvidia-topo/%s" (base .) | quote }}
         {{- end }}
@@ -81,6 +84,9 @@ spec:
         {{- if $agent.nvidiaTopology }}
         - {name: nvidia-topo, mountPath: /host/nvidia-topo, readOnly: true}
         {{- end }}
+        {{- if $agent.steerInterrupts }}
+        - {name: irq, mountPath: /host/irq}
+        {{- end }}
         - {name: nri, mountPath: /run/nri, readOnly: true}
         - {name: state, mountPath: /var/lib/numafit}
       volumes:
@@ -92,6 +98,9 @@ spec:
       {{- end }}
       {{- with $agent.nvidiaTopology }}
       - {name: nvidia-topo, hostPath: {path: {{ dir . | quote }}, type: DirectoryOrCreate}}
+      {{- end }}
+      {{- if $agent.steerInterrupts }}
+      - {name: irq, hostPath: {path: /proc/irq, type: Directory}}
       {{- end }}
       - {name: nri, hostPath: {path: {{ quote $agent.paths.nri }}, type: DirectoryOrCreate}}
       - {name: state, hostPath: {path: {{ quote $agent.paths.state }}, type: DirectoryOrCreate}}

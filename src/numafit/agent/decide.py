@@ -4,10 +4,12 @@ from collections.abc import Collection, Iterable, Mapping
 
 from msgspec import Struct, structs
 
+from numafit.host.cgroups import Scan
 from numafit.host.setting import UNLIMITED, Setting
 from numafit.model.cpuset import CpuSet, format_list, lowest_id, mask_of, union
 from numafit.model.errors import shown
 from numafit.model.kubelet import KubeletSettings
+from numafit.model.lending import borrowable
 from numafit.model.placement import ContainerPlacement, Mode, Placement
 from numafit.model.repin import charged_memory
 from numafit.model.report import Conflict
@@ -25,14 +27,16 @@ class NodeCpus(Struct, frozen=True):
     strict_reservation: bool = False
     static_cpus: bool = False
     static_memory: bool = False
+    cores: tuple[CpuSet, ...] = ()
+    has_idle: bool = False  # the kernel can run a cgroup at idle priority
 
     @property
     def shareable(self) -> CpuSet:
         return self.cpus & ~self.isolated & ~(self.reserved if self.strict_reservation else 0)
 
 
-def machine_of(topology: Topology, settings: KubeletSettings, reserved: CpuSet, allowed: Setting) -> NodeCpus:
-    """`allowed` is the cpuset above all pods, which no container can leave."""
+def machine_of(topology: Topology, settings: KubeletSettings, reserved: CpuSet, scan: Scan) -> NodeCpus:
+    allowed = scan.allowed  # no container can leave the cpuset above all pods
     return NodeCpus(
         cpus=topology.online & (allowed.cpus or -1),
         cell_cpus={cell.id: cell.cpus for cell in topology.cells},
@@ -42,6 +46,8 @@ def machine_of(topology: Topology, settings: KubeletSettings, reserved: CpuSet, 
         strict_reservation=settings.strict_cpu_reservation,
         static_cpus=settings.static_cpus,
         static_memory=settings.static_memory,
+        cores=topology.cores,
+        has_idle=scan.has_idle,
     )
 
 
@@ -60,6 +66,7 @@ class PodPlacement(Struct, frozen=True):
     before: Placement | None = None  # the earlier revision, which stands until `placement` can be granted
     moving: bool = False  # it has left a cell, and its pages have yet to follow
     memory: int = 0  # the bytes that the kubelet has allocated to it, if known
+    idles: bool = False  # its cgroup has been seen to run at idle priority
 
     @property
     def undecided(self) -> bool:
@@ -78,6 +85,8 @@ class Allotment(Struct, frozen=True):
     refused: dict[str, Conflict] = {}
     outgrown: tuple[Conflict, ...] = ()  # incumbents that keep their CPUs, although they would be refused now
     unnamed: dict[str, Setting] = {}  # by UID, for a container whose name is not known yet
+    borrowable: CpuSet = 0
+    idle: frozenset[str] = frozenset()  # the pods that are to run at idle priority
 
     def container(self, uid: str, name: str) -> Setting:
         """Nothing while no pod is pinned, so that installing numafit changes no workload."""
@@ -89,7 +98,7 @@ class Allotment(Struct, frozen=True):
     def pod(self, uid: str) -> Setting:
         """The pod's own quota would throttle a container whose quota is lifted."""
         lifted = any(setting.quota for setting in self.settings.get(uid, {}).values())
-        return Setting(quota=UNLIMITED if lifted else None)
+        return Setting(quota=UNLIMITED if lifted else None, idle=uid in self.idle or None)
 
 
 def allot(machine: NodeCpus, claims: Iterable[PodPlacement], incumbents: Collection[str] = ()) -> Allotment:
@@ -132,13 +141,27 @@ def _allot(machine: NodeCpus, claims: Iterable[PodPlacement], incumbents: Collec
         granted[claim.uid] = claim
         exclusive |= claim.placement.exclusive_cpus
     pool = machine.shareable & ~exclusive or machine.cpus & ~exclusive
+    lent = union(claim.placement.lent_cpus for claim in granted.values()) & machine.shareable if machine.has_idle else 0
+    borrowers = {uid for uid, claim in granted.items() if claim.placement.terms.borrows}
+    with_lent = borrowable(pool, exclusive, lent, machine.cores) if lent or borrowers else pool
+    # A borrower gets lent CPUs only once the kernel is known to give them back.
+    shared = {uid: with_lent if granted[uid].idles else with_lent & pool or pool for uid in borrowers}
     settings = {
-        uid: {entry.name: _setting(machine, claim, entry, exclusive, pool) for entry in claim.bound}
+        uid: {entry.name: _setting(machine, claim, entry, shared.get(uid, pool), pool) for entry in claim.bound}
         for uid, claim in granted.items()
         if not claim.placement.foreign
     }
     unnamed = {uid: _near_devices(machine, granted[uid], pool) for uid in settings if granted[uid].alternatives}
-    return Allotment(pool, granted, settings, refused, tuple(outgrown), unnamed)
+    return Allotment(
+        pool,
+        granted,
+        settings,
+        refused,
+        tuple(outgrown),
+        unnamed | {uid: Setting(shared[uid] & pool or None) for uid in borrowers},
+        with_lent,
+        frozenset(borrowers if machine.has_idle else ()),
+    )
 
 
 def _near_devices(machine: NodeCpus, claim: PodPlacement, pool: CpuSet) -> Setting:
@@ -203,15 +226,18 @@ def _covered(claim: PodPlacement, entry: ContainerPlacement) -> bool:
 
 
 def _setting(
-    machine: NodeCpus, claim: PodPlacement, entry: ContainerPlacement, exclusive: CpuSet, pool: CpuSet
+    machine: NodeCpus, claim: PodPlacement, entry: ContainerPlacement, shared: CpuSet, pool: CpuSet
 ) -> Setting:
     mems = None if machine.static_memory else _mems(machine, claim, entry) & machine.mems or None
     if entry.exclusive:
         # A container that was resized below its CPUs needs its quota again.
         return Setting(entry.cpus & machine.cpus, mems, UNLIMITED if _covered(claim, entry) else None)
     if entry.follows_pool:
+        if claim.placement.terms.borrows and not claim.placement.pool_cells:
+            return Setting(shared or None, mems)
         cells = [cell for cell, _ in claim.placement.pool_cells] or claim.placement.cells
-        return Setting(pool & union(machine.cell_cpus.get(cell, 0) for cell in cells) or None, mems)
+        near = union(machine.cell_cpus.get(cell, 0) for cell in cells)
+        return Setting(shared & near or pool & near or None, mems)
     return Setting(entry.cpus & pool & ~machine.reserved or None, mems)
 
 

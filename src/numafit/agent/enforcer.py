@@ -94,10 +94,19 @@ class Enforcer:
             if uid in failed or claim.before:
                 continue
             if claim.moving:
-                tenant.claim = structs.replace(claim, moving=False)
-                self.rethink()
+                self.leave_pages(uid)
             else:
                 tenant.applied = claim.placement.revision
+
+    def note_idle(self, uid: str, idles: bool) -> None:
+        if (tenant := self.state.tenants.get(uid)) and tenant.claim.idles != idles:
+            tenant.claim = structs.replace(tenant.claim, idles=idles)
+            self.rethink()
+
+    def leave_pages(self, uid: str) -> None:
+        tenant = self.state.tenants[uid]
+        tenant.claim = structs.replace(tenant.claim, moving=False)
+        self.rethink()
 
     def moving(self, uid: str) -> bool:
         return (claim := self.allotment.granted.get(uid)) is not None and claim.moving
@@ -146,12 +155,13 @@ class Enforcer:
         wanted, record, machine = self.wanted(uid, key), self.state.records.get(key), self.machine
         if record is None:
             return wanted
-        cpus, mems, quota = structs.astuple(record.original)
+        cpus, mems, quota, idle = structs.astuple(record.original)
         return wanted.over(
             Setting(
                 None if cpus is None or machine.static_cpus else cpus & machine.cpus or machine.cpus,
                 None if mems is None or machine.static_cpus or machine.static_memory else mems or machine.mems,
                 quota,
+                idle,
             )
         )
 
@@ -167,6 +177,7 @@ class Enforcer:
             0 if now.cpus in (wanted.cpus, self.machine.cpus) else now.cpus,
             0 if now.mems in (wanted.mems, self.machine.mems) else now.mems,
             now.quota,
+            False,
         )
         record.original = record.original.over(first.only(wanted))
         if record.original.quota is not None and now.quota not in (None, UNLIMITED):

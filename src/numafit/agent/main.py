@@ -153,7 +153,8 @@ class Agent:
         agent = report.agent
         if agent and warning:
             agent = structs.replace(agent, warnings=(*agent.warnings, warning))
-        return structs.replace(report, topology=topology, agent=agent, kubelet_version=kubelet_version)
+        spare = await self._meter.idle.spare(view)
+        return structs.replace(report, topology=topology, agent=agent, kubelet_version=kubelet_version, spare_cpu=spare)
 
     def _old_crd(self) -> str:
         if not (dropped := self._topology.dropped):

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from numafit.agent.controller import Controller
+from numafit.agent.idle import IdleMeter
 from numafit.agent.metrics import PodSample
 from numafit.agent.report import active_pods
 from numafit.agent.survey import View
@@ -21,6 +22,7 @@ class Meter:
         self._unplanned: tuple[Charge, ...] = ()
         self._hugepages: dict[tuple[int, str], int] = {}
         self._due = 0.0
+        self.idle = IdleMeter(controller)
 
     async def unplanned(self, view: View) -> tuple[Charge, ...]:
         """Reading every pod's use is slow, so it is done now and then, and at once when hugepages move."""
@@ -43,13 +45,17 @@ class Meter:
 
     async def samples(self, view: View) -> list[PodSample]:
         """For each pod that has CPUs of its own or a binding, whether from us or from the kubelet."""
+        await self.idle.sample(view)
         tenants, pinned = self._controller.state.tenants, {}
         for uid in active_pods(view, tenants) & view.scan.pods.keys() & tenants.keys():
             claim = tenants[uid].claim
             given = [entry.cpus for entry in view.checkpoints.pods.get(uid, ()) if entry.cpus]
             cells = {cell.id for cell in view.hardware.topology.cells for cpus in given if cell.cpus & cpus}
             if cells or claim.bound:
-                pinned[claim.key] = uid, cells or set(claim.placement.cells)
+                pinned[claim.key] = (
+                    uid,
+                    cells or set(claim.placement.cells or self._controller.enforcer.machine.cell_cpus),
+                )
         return await asyncio.to_thread(lambda: [self._sample(view, key, *pinned[key]) for key in sorted(pinned)])
 
     def _sample(self, view: View, key: str, uid: str, cells: set[int]) -> PodSample:
@@ -57,7 +63,7 @@ class Meter:
         local = sum(amount for (cell, _), amount in usage.items() if cell in cells)
         throttled = throttled_seconds(self._cgroups, [pod.path, *pod.containers.values()])
         namespace, _, name = key.partition("/")
-        return PodSample(namespace, name, throttled, local, usage.total() - local)
+        return PodSample(namespace, name, throttled, local, usage.total() - local, self.idle.totals.get(uid))
 
     def _usage(self, view: View, uid: str) -> Usage:
         sizes = {size for cell in view.hardware.topology.cells for size, pages in cell.hugepages if pages}

@@ -10,12 +10,28 @@ from prometheus_client.registry import Collector
 _REPLY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2)
 
 
+class CpuTime(NamedTuple):
+    """In seconds."""
+
+    idle: float = 0
+    lent: float = 0
+    borrowed: float = 0
+
+
+_CPU_TIME_TEXTS = (
+    "Time that a pod's exclusive CPUs were used by nobody.",
+    "Time that borrowers ran on a pod's exclusive CPUs.",
+    "CPU time that a borrower used.",
+)
+
+
 class PodSample(NamedTuple):
     namespace: str
     name: str
     throttled_seconds: float
     local_bytes: int
     remote_bytes: int
+    cpu_time: CpuTime | None = None
 
 
 class AgentMetrics(Collector):
@@ -46,6 +62,7 @@ class AgentMetrics(Collector):
             self.followed.labels(outcome)
         self.pinned = gauge("pinned_pods", "Pods whose placement is enforced.")
         self.conflicts = gauge("conflicts", "Placements in conflict.")
+        self.steered = gauge("steered_interrupts", "Interrupts that are kept off quiet CPUs.")
         self.halted = gauge("halted", "1 if the agent has stopped enforcing.")
         self.connected = gauge("nri_connected", "1 while the agent is registered with the container runtime.")
         self.reply_time = Histogram(
@@ -75,3 +92,9 @@ class AgentMetrics(Collector):
             local.add_metric([pod.namespace, pod.name], pod.local_bytes)
             remote.add_metric([pod.namespace, pod.name], pod.remote_bytes)
         yield from (throttled, local, remote)
+        for at, (name, text) in enumerate(zip(CpuTime._fields, _CPU_TIME_TEXTS, strict=True)):
+            family = CounterMetricFamily(f"numafit_pod_cpu_{name}_seconds", text, labels=labels)
+            for pod in self.pods:
+                if pod.cpu_time:
+                    family.add_metric([pod.namespace, pod.name], pod.cpu_time[at])
+            yield family

@@ -17,6 +17,7 @@ class Paths(Struct, frozen=True):
     state: Path
     device_plugins: Path | None = None
     kubelet_certificates: Path | None = None
+    interrupts: Path | None = None  # by default in `procfs`
 
     def device_checkpoint(self) -> Path:
         return self._outside_root(self.device_plugins, "device-plugins", "kubelet_internal_checkpoint")

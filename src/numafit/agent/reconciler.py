@@ -10,7 +10,7 @@ from typing import NamedTuple
 from numafit.agent.enforcer import Enforcer
 from numafit.agent.plugin import RuntimePlugin
 from numafit.host.cgroups import Cgroups, PodCgroup, Scan
-from numafit.host.setting import Setting
+from numafit.host.setting import UNLIMITED, Setting
 from numafit.model.cpuset import format_list
 
 log = logging.getLogger(__name__)
@@ -59,13 +59,16 @@ class Reconciler:
         ]
         enforcer.save()
         # Neighbours leave before the owner arrives.
-        for job, change in sorted(changes, key=lambda pair: enforcer.placed(pair[0].uid, pair[0].key)):
+        for job, change in sorted(changes, key=lambda pair: self._turn(pair[0])):
             if enforcer.revision != revision:
                 break
             await self._apply(job, change)
         if enforcer.revision == revision:
             enforcer.confirm({failure.pod for failure in self.failures.values()})
         enforcer.save()
+
+    def _turn(self, job: _Job) -> tuple[bool, bool]:
+        return self._enforcer.placed(job.uid, job.key), job.goal.quota == UNLIMITED
 
     def _jobs(self, scan: Scan) -> list[_Job]:
         everything = [
@@ -142,6 +145,8 @@ class Reconciler:
     def _succeed(self, job: _Job) -> None:
         self.failures.pop(job.key, None)
         self._confirmed[job.key] = job.goal
+        if job.goal.idle is not None:
+            self._enforcer.note_idle(job.uid, job.goal.idle)
         records = self._enforcer.state.records
         if job.key in records and not self._enforcer.wanted(job.uid, job.key):
             records[job.key].pinned = False
@@ -150,6 +155,8 @@ class Reconciler:
 
     def _fail(self, job: _Job, cause: str | None) -> None:
         self._confirmed.pop(job.key, None)
+        if job.goal.idle:
+            self._enforcer.note_idle(job.uid, False)
         if cause is None:
             return
         last = self.failures.get(job.key)
@@ -166,5 +173,6 @@ def _describe(setting: Setting) -> str:
         ("CPUs", setting.cpus, format_list),
         ("memory cells", setting.mems, format_list),
         ("quota", setting.quota, str),
+        ("idle priority", setting.idle, str),
     )
     return ", ".join(f"{name} {show(value)}" for name, value, show in parts if value is not None)

@@ -25,7 +25,7 @@ async def release_here(paths: Paths, resume: bool, patience: float) -> str:
             with store.lock():
                 return await _restore(Controller(store.read().node, paths, store), deadline)
         except FolderInUse:
-            if not (left := len(store.read().records)):
+            if not (left := store.read().unrestored):
                 return ""
             if time.monotonic() >= deadline:
                 return f"the running agent has not restored {left} cgroups yet; see its log"
@@ -36,9 +36,9 @@ async def _restore(controller: Controller, deadline: float) -> str:
     await controller.step(pods_known=False)
     runtime = asyncio.create_task(controller.plugin.run(controller.paths.nri_socket))
     try:
-        while controller.state.records and time.monotonic() < deadline:
+        while controller.state.unrestored and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
             await controller.step(pods_known=False)
     finally:
         runtime.cancel()
-    return controller.halted() if controller.state.records else ""
+    return controller.halted() if controller.state.unrestored else ""

@@ -9,7 +9,7 @@ from numafit.agent.decide import Allotment
 from numafit.agent.survey import View
 from numafit.agent.tenants import Tenant
 from numafit.model.cpuset import ids_of
-from numafit.model.placement import Charge, ContainerPlacement
+from numafit.model.placement import IDLE_SIBLINGS, Charge, ContainerPlacement
 from numafit.model.report import (
     NO_DEVICE_CHECKPOINT,
     AgentStatus,
@@ -22,6 +22,7 @@ from numafit.model.report import (
 from numafit.model.topology import Device
 
 _MOST_WARNINGS = 20
+_NO_IDLE = "no CPU is lent, since the kernel cannot run a cgroup at idle priority; use Linux 5.15 or later"
 
 
 def build_report(
@@ -44,7 +45,8 @@ def build_report(
         problems = [f"{NO_DEVICE_CHECKPOINT}: {controller.paths.device_checkpoint()}", *problems]
     warnings = [
         *view.problems,
-        *filter(None, [*problems, controller.store.problem]),
+        *filter(None, [*problems, controller.store.problem, controller.steering.problem]),
+        *[_NO_IDLE] * (not view.scan.has_idle and any(each.placement.lent_cpus for each in allotment.granted.values())),
         *(f"numafit does not know the kubelet setting {setting}" for setting in hardware.settings.unknown),
         *_misplaced(view, devices),
         *sorted(tenants[uid].claim.astray for uid in active & tenants.keys() if tenants[uid].claim.astray),
@@ -54,6 +56,11 @@ def build_report(
     halted = controller.halted()
     if enforcement and not halted and view.scan.allowed.cpus is None:
         halted = f"{controller.paths.cgroups} has no cpuset for kubepods; check --cgroup-root and the cpuset controller"
+    features = dict.fromkeys((Feature.REPIN, Feature.BORROW), bool(enforcement))
+    features |= {
+        Feature.LEND: bool(enforcement) and view.scan.has_idle,
+        Feature.INTERRUPTS: controller.steering.available,
+    }
     pods = (_pod(uid, tenants.get(uid), view, Allotment() if uid in failed else allotment) for uid in active)
     return NodeReport(
         name=enforcer.node,
@@ -66,7 +73,7 @@ def build_report(
             halted,
             tuple(warnings[:_MOST_WARNINGS]),
             follows_devices=bool(enforcement),
-            features=frozenset([Feature.REPIN] if enforcement else []),
+            features=frozenset(feature for feature, offered in features.items() if offered),
         ),
         pods=tuple(sorted(pods, key=lambda pod: pod.uid)),
         conflicts=tuple(sorted(conflicts, key=lambda conflict: (conflict.uid, conflict.message))),
@@ -90,6 +97,8 @@ def _pod(uid: str, tenant: Tenant | None, view: View, allotment: Allotment) -> R
         held[entry.name] = structs.replace(
             entry, mems=given.mems or entry.mems, blocks=given.blocks, devices=given.devices
         )
+    if uid in allotment.granted and (idle := allotment.granted[uid].placement.idle_siblings):
+        held[IDLE_SIBLINGS] = ContainerPlacement(IDLE_SIBLINGS, idle, exclusive=True, init=True)
     namespace, _, name = tenant.claim.key.partition("/")
     containers = tuple(structs.replace(entry, init=entry.init or entry.name in tenant.inits) for entry in held.values())
     return ReportedPod(tenant.api_uid, namespace, name, containers, tenant.applied)

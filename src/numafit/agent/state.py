@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from numafit.agent.tenants import Tenant
 from numafit.host.setting import Setting
+from numafit.model.cpuset import CpuSet
 from numafit.model.errors import InputError, NumafitError
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,13 @@ class Record(Struct, omit_defaults=True):
     pinned: bool = False  # it has been given its placement
 
 
+class Steered(Struct):
+    """An interrupt that we moved."""
+
+    original: CpuSet
+    ours: tuple[CpuSet, ...]  # any other value has been set by another program
+
+
 class State(Struct):
     node: str = ""
     boot_id: str = ""
@@ -33,6 +41,11 @@ class State(Struct):
     records: dict[str, Record] = {}  # by container id, or by pod UID for a pod's own cgroup
     kubelet: dict[str, Any] | None = None  # its last known settings, for a start while it cannot be asked
     node_released: bool = False  # the Node's marker, as last seen
+    interrupts: dict[str, Steered] = {}  # by number
+
+    @property
+    def unrestored(self) -> int:
+        return len(self.records) + len(self.interrupts)
 
 
 class FolderInUse(NumafitError):
@@ -87,7 +100,9 @@ class Store:
             log.warning("the state file is damaged; starting afresh", extra={"kept": kept})
             state = State()
         if state.boot_id != boot_id:  # the cgroups are new, but the pods come back
-            state.boot_id, state.records = boot_id, {}
+            state.boot_id, state.records, state.interrupts = boot_id, {}, {}
+            for tenant in state.tenants.values():
+                tenant.claim = msgspec.structs.replace(tenant.claim, idles=False)
         return state
 
     def save(self, state: State) -> None:

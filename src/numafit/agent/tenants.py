@@ -99,7 +99,9 @@ def merge(known: Tenant | None, told: Tenant) -> Tenant:
         moving = moving or not set(before.cells) <= set(new.cells)
     if same:
         told = structs.replace(
-            told, claim=structs.replace(told.claim, before=before, moving=moving), applied=known.applied
+            told,
+            claim=structs.replace(told.claim, before=before, moving=moving, idles=known.claim.idles),
+            applied=known.applied,
         )
     names = dict(list(known.names.items())[-_OLD_NAMES:]) | told.names
     return structs.replace(told, names=names, rank=known.rank if same else None, vetted=known.vetted and same)

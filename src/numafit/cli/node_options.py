@@ -11,7 +11,7 @@ def _path(flag: str, text: str) -> Any:
 
 
 Sysfs = Annotated[Path, _path("--sysfs", "Where sysfs is mounted.")]
-Procfs = Annotated[Path, _path("--procfs", "Where procfs is mounted, for the boot id.")]
+Procfs = Annotated[Path, _path("--procfs", "Where procfs is mounted, for the boot id and CPU times.")]
 CgroupRoot = Annotated[Path, _path("--cgroup-root", "Where the node's cgroups are mounted.")]
 KubeletRoot = Annotated[Path, _path("--kubelet-root", "The kubelet's --root-dir.")]
 DevicePluginDir = Annotated[
@@ -21,6 +21,7 @@ DevicePluginDir = Annotated[
 KubeletCertDir = Annotated[
     Path | None, _path("--kubelet-cert-dir", "The kubelet's --cert-dir, which its --root-dir does not move.")
 ]
+IrqDir = Annotated[Path | None, _path("--irq-dir", "Where /proc/irq can be written, if not in --procfs.")]
 NriSocket = Annotated[Path, _path("--nri-socket", "The container runtime's NRI socket.")]
 StateDir = Annotated[Path, _path("--state-dir", "Where the agent records what it changed.")]
 

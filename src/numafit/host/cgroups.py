@@ -32,6 +32,7 @@ class PodCgroup(Struct, frozen=True):
 class Scan(Struct, frozen=True):
     pods: dict[str, PodCgroup] = {}  # by the kubelet's pod UID
     allowed: Setting = Setting()  # the CPUs and memory that the cgroup above all pods has
+    has_idle: bool = False  # the kernel can run a cgroup at idle priority
 
 
 class Cgroups:
@@ -57,7 +58,7 @@ class Cgroups:
             allowed = Setting(self._effective(top, "cpus") or None, self._effective(top, "mems") or None)
         except FileNotFoundError:  # the cpuset controller is off, but the pods can still be reported
             allowed = Setting()
-        return Scan(trees[top], allowed)
+        return Scan(trees[top], allowed, os.access(self._idle_file(top), os.F_OK))
 
     def populated(self, pod: PodCgroup) -> bool:
         """Whether a process is left in it. `cgroup.procs` would hide those of other PID namespaces."""
@@ -82,10 +83,13 @@ class Cgroups:
             None if fields.cpus is None else self._effective(leaf, "cpus"),
             None if fields.mems is None else self._effective(leaf, "mems"),
             None if fields.quota is None else self._quota(leaf),
+            None if fields.idle is None else read_value(self._idle_file(path)) == "1",
         )
 
     def write(self, pod: PodCgroup, path: str, setting: Setting) -> None:
         """`path` is the pod's own cgroup, or one of its containers'."""
+        if setting.idle is not None:
+            write_value(self._idle_file(path), str(int(setting.idle)))
         if setting.cpus:
             self._move(pod, path, "cpus", setting.cpus)
         if setting.mems and self.v2:
@@ -153,6 +157,9 @@ class Cgroups:
 
     def _quota_file(self, path: str) -> str:
         return f"{self.folder('cpu', path)}/{'cpu.max' if self.v2 else 'cpu.cfs_quota_us'}"
+
+    def _idle_file(self, path: str) -> str:
+        return f"{self.folder('cpu', path)}/cpu.idle"
 
     def _quota(self, path: str) -> int:
         quota = read_value(self._quota_file(path)).partition(" ")[0]

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from numafit.host.cgroups import Cgroups, read_value
 from numafit.model.resources import MEMORY, hugepages_resource
@@ -18,7 +18,25 @@ _CELL_UNRECLAIMABLE = ("Active(anon)", "Inactive(anon)", "Unevictable", "SUnrecl
 _V2_UNRECLAIMABLE = ("active_anon", "inactive_anon", "unevictable", "slab_unreclaimable", "kernel_stack", "pagetables")
 _V1_UNRECLAIMABLE = ("hierarchical_anon", "hierarchical_unevictable")
 _MEMINFO = re.compile(r"(\S+):\s+(\d+) kB")
+_CPU_LINE = re.compile(r"^cpu(\d+) (\d+) (\d+) (\d+) (\d+) (\d+)", re.MULTILINE)
 _PER_CELL = re.compile(r"N(\d+)=(\d+)")
+
+
+class CpuTicks(NamedTuple):
+    """In seconds. Interrupts and stolen time are in neither."""
+
+    busy: float
+    idle: float
+
+
+def cpu_ticks(procfs: Path) -> dict[int, CpuTicks]:
+    """By CPU, since the boot."""
+    found, unit = {}, os.sysconf("SC_CLK_TCK")
+    with suppress(OSError):
+        for cpu, *fields in _CPU_LINE.findall((procfs / "stat").read_text()):
+            user, nice, system, idle, waiting = (int(field) / unit for field in fields)
+            found[int(cpu)] = CpuTicks(user + nice + system, idle + waiting)
+    return found
 
 
 def cell_usage(sysfs: Path, cells: Iterable[Cell]) -> Usage:

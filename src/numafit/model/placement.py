@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from numafit.model.cpuset import CpuSet
+from numafit.model.cpuset import CpuSet, union
 from numafit.model.dra import PlacedClaim
 
 DeviceCells: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]  # (container, cells) for each device, sorted
@@ -13,6 +13,7 @@ DeviceCells: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]  # (container, 
 # Exclusive CPUs that no container runs on are listed as an init container's, which every release holds and none
 # applies. No container can have such a name.
 LEAVING = "given up"
+IDLE_SIBLINGS = "idle siblings"
 
 
 class Mode(StrEnum):
@@ -47,6 +48,18 @@ class ContainerPlacement(Struct, frozen=True):
     devices: tuple[tuple[str, str], ...] = ()  # (resource, id)
 
 
+class Terms(Struct, frozen=True, omit_defaults=True):
+    """Those of the pod's wishes that last while it runs, and that its node can keep."""
+
+    lends: bool = False
+    borrows: bool = False
+    quiet: bool = False
+    apart: str = ""
+
+
+NO_TERMS = Terms()
+
+
 class Placement(Struct, frozen=True):
     mode: Mode | None = None  # None on a node that has no report
     cells: tuple[int, ...] = ()
@@ -60,6 +73,7 @@ class Placement(Struct, frozen=True):
     alternatives: tuple["Placement", ...] = ()
     device_cells: DeviceCells = ()  # of an alternative: the devices that it is planned for
     claims: tuple[PlacedClaim, ...] = ()  # of a pod that this process placed; the annotation does not repeat them
+    terms: Terms = NO_TERMS
     revision: int = 0  # how often it was changed while the pod ran
     leaving: tuple[Charge, ...] = ()  # memory in the cells that it has left, until its pages have followed
     unmet: str = ""  # why the pod's wishes have not held since it was resized
@@ -69,6 +83,15 @@ class Placement(Struct, frozen=True):
     def unsettled(self) -> bool:
         """Whether it still holds what an earlier revision had."""
         return bool(self.revision) and (bool(self.leaving) or any(each.name == LEAVING for each in self.containers))
+
+    @property
+    def lent_cpus(self) -> CpuSet:
+        lends = self.terms.lends and not self.alternatives
+        return union(each.cpus for each in self.containers if each.exclusive and not each.init) if lends else 0
+
+    @property
+    def idle_siblings(self) -> CpuSet:
+        return union(each.cpus for each in self.containers if each.name == IDLE_SIBLINGS)
 
     @property
     def ways(self) -> tuple["Placement", ...]:

@@ -38,12 +38,14 @@ class Reason(StrEnum):
     # The node's report.
     NO_TOPOLOGY = "no-topology"
     AGENT_DOWN = "agent-down"
+    AGENT_FEATURE = "agent-feature"
     CPU_DRIVER = "cpu-driver"
     UNKNOWN_KUBELET_SETTING = "unknown-kubelet-setting"
     AWAITING_REPORT = "awaiting-report"
     # The cells.
     CELL_RESOURCE = "cell-resource"
     FREE_CPUS = "free-cpus"
+    CELL_APART = "cell-apart"
     TOO_MANY_CELLS = "too-many-cells"
     MEMORYLESS_CELL = "memoryless-cell"
     SHARED_POOL = "shared-pool"

@@ -23,6 +23,9 @@ class Feature(StrEnum):
     """What an agent says that it can do. That of release 0.1 names none."""
 
     REPIN = "repin"  # it applies a changed placement to a running pod, and reports the revision
+    BORROW = "borrow"  # it knows a borrower's placement
+    LEND = "lend"  # the kernel can run a cgroup at idle priority
+    INTERRUPTS = "interrupts"  # it may write to /proc/irq
 
 
 class ReportedPod(Struct, frozen=True):
@@ -85,6 +88,7 @@ class NodeReport(Struct, frozen=True):
     memory_cells: tuple[MemoryCell, ...] = ()
     unplanned: tuple[Charge, ...] = ()  # unreclaimable memory and hugepages in use beyond what is charged there
     counts: Counts | None = None
+    spare_cpu: int | None = None  # the millicores that borrowers lately had or could have had, where measured
     kubelet_version: str = ""  # as the Node gives it
 
     @property

@@ -23,6 +23,7 @@ class CpuBindPolicy(StrEnum):
 class Smt(StrEnum):
     FULL = "full"
     SPREAD = "spread"
+    ISOLATE = "isolate"
 
 
 class Qos(StrEnum):
@@ -67,6 +68,15 @@ class Alignment(Struct, frozen=True):
     smt_required: bool = True  # Koordinator has a preferred form
     isolated: bool = False
     follows: bool = True  # it is planned for each cell that its devices may come from; a gang may do without
+    lends: bool = False
+    borrows: bool = False  # with no `bind`, it has the whole node's pool
+    quiet: bool = False  # interrupts are steered off its CPUs
+    apart: str = ""  # it shares no cell with a pod that has the same, which includes their namespace
+
+    @property
+    def insists(self) -> bool:
+        """Whether it would rather wait than run unbound."""
+        return self.strict or self.bind_explicit or bool(self.apart)
 
     @property
     def strict(self) -> bool:

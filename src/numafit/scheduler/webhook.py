@@ -46,7 +46,7 @@ class Webhook:
         except InputError as error:
             alignment, warnings = Alignment(), [f"numafit will leave this pod Pending: {error}"]
         changes: Object = {}
-        if scheduler not in self.names and (alignment.policy or warnings):
+        if scheduler not in self.names and (alignment.policy or alignment.borrows or warnings):
             if not self.for_extender:
                 changes["/spec/schedulerName"] = self.names[0]
             elif not has_marker(pod):

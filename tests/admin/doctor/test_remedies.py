@@ -151,6 +151,12 @@ def gpu_slice(attributes, **details):
     return dra.resource_slice("node", [dra.device("gpu", attributes)], **details)
 
 
+def resized(cpus, placed="1-2", **more):
+    containers = {"app": {"cpus": placed, "exclusive": True}}
+    placement = json.dumps({"version": 1, "mode": "pin", "containers": containers} | more)
+    return pod("p", cpus, bind="cores", annotations={"numafit.io/placement": placement}, nodeName="node")
+
+
 # What a person does on reading each phrase, in the order of the remedy. Where it only says where to look, the step
 # mends the cause that they find there.
 STEPS = {
@@ -187,6 +193,8 @@ STEPS = {
     r"delete one claim's pods": lambda site: site.others.pop(),  # and the controller then frees the claim
     r"restart the driver|publishes numaNode": lambda site: site.others.append(gpu_slice({dra.CELL: 0})),
     r"claim them from it, or remove it": change(others=[]),
+    r"make it smaller": lambda site: site.others.append(resized(2)),
+    r"check the scheduler": lambda site: site.others.append(resized(4, "1-4")),
     r"free the disk": lambda site: site.agent.pop("warnings"),
 }
 
@@ -226,6 +234,8 @@ CASES = [
     ("binding", {"down": True}),
     ("binding", {"values": {"agent": {"enabled": False}}, "others": [NO_CPU_MANAGER]}),
     ("conflict", {"others": STRAY, "status": {"conflicts": [{"uid": "default/p", "message": "it overlaps"}]}}),
+    ("resized", {"others": [resized(4)]}),
+    ("resized", {"others": [resized(20, unmet="app has fewer CPUs of its own than its limit; make it smaller")]}),
     ("queues", {"others": [team("vision", parent="lab")]}),
     ("nri", {"agent": {"enforcement": "cgroup"}}),
     ("reserved", {"kubelet": {}}),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from numafit.admin.doctor.evidence import OwnPod
 from numafit.admin.doctor.findings import Finding, NodeDiagnosis, Severity, not_ready, worst_first
+from numafit.cycle.repins import is_stale
 from numafit.engine.nodes.machine import Machine
 from numafit.engine.nodes.node_info import NodeInfo
 from numafit.model.placement import Mode
@@ -36,6 +37,7 @@ def check_node(entry: NodeInfo, agent_pod: OwnPod | None) -> NodeDiagnosis:
         level = Severity.PROBLEM if report.agent and not entry.cpu_driver else Severity.WARNING
         findings.append(Finding(level, "binding", f"it takes no pinned pods: {state.no_binding}"))
     findings += _conflicts(entry, report)
+    findings += _resized(entry)
     findings += _pinning(report, machine) if machine.mode is Mode.PIN else _predicting(report, machine)
     findings += _mode(entry, machine)
     findings += _hardware(machine)
@@ -49,6 +51,17 @@ def _conflicts(entry: NodeInfo, report: NodeReport) -> Iterator[Finding]:
         if resident := entry.pods.get(conflict.uid):
             text = f"the placement of {resident.pod.key} is in conflict: {conflict.message}"
             yield Finding(Severity.PROBLEM, "conflict", text, "delete the pod, so that it is placed again")
+
+
+def _resized(entry: NodeInfo) -> Iterator[Finding]:
+    for uid, resident in entry.pods.items():
+        pod, placement = resident.pod, resident.placement
+        if unmet := pod.unmet_message or (placement and placement.unmet):
+            cause, _, remedy = unmet.rpartition("; ")
+            yield Finding(Severity.PROBLEM, "resized", f"{pod.key} was resized, and {cause}", remedy)
+        elif not pod.terminating and is_stale(entry, uid):
+            text = f"{pod.key} was resized, and still has the placement of its old size"
+            yield Finding(Severity.WARNING, "resized", text, "if that lasts, check the scheduler and the node's agent")
 
 
 def _pinning(report: NodeReport, machine: Machine) -> Iterator[Finding]:

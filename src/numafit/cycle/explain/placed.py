@@ -115,7 +115,7 @@ def _decider(search: Search, winner: Choice, loser: Choice) -> tuple[str, str]:
     if winner.fit.remote != loser.fit.remote:
         return "", f"on {loser.entry.name} its memory would be remote"
     better, worse = (search.site_of(choice.entry.column, choice.fit) for choice in (winner, loser))
-    for what, cost in search.filters.claims.levels().items() if search.filters.claims else ():
+    for what, cost in search.own_levels.items():
         if cost(better)[0] < cost(worse)[0]:
             return "", f"it has {what} there"
     for level in search.config.levels:
@@ -142,6 +142,13 @@ def _confirmation(entry: NodeInfo, pod: Pod) -> tuple[Confirmation, str]:
         return (
             Confirmation.AWAITED,
             f"not yet: the report of {entry.name} does not list the pod{stale.replace('but', 'and')}",
+        )
+    if pod.unmet_message:
+        return Confirmation.DIFFERS, f"no: {pod.unmet_message}"
+    if pod.placement and report.agent and reported.revision < pod.placement.revision:
+        return (
+            Confirmation.AWAITED,
+            f"not yet: the agent has yet to apply its changed placement{stale.replace('but', 'and')}",
         )
     real = {container.name: container.cpus for container in reported.containers}
     placement = pod.placement

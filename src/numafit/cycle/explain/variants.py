@@ -65,6 +65,10 @@ def fewer_wishes(alignment: Alignment) -> Iterator[tuple[str, Alignment]]:
         yield f"Drop its SMT choice ({alignment.smt})", structs.replace(alignment, smt=None)
     if alignment.isolated:
         yield "Do without isolated CPUs", structs.replace(alignment, isolated=False)
+    if alignment.quiet:
+        yield "Let interrupts reach its CPUs", structs.replace(alignment, quiet=False)
+    if alignment.apart:
+        yield "Let it share a cell with its replicas", structs.replace(alignment, apart="")
     if alignment.bind is CpuBindPolicy.CACHE:
         yield "Bind it to cores, not to whole L3 groups", structs.replace(alignment, bind=CpuBindPolicy.CORES)
 

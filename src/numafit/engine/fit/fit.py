@@ -9,6 +9,7 @@ from numafit.engine.fit.odd_count import odd_count
 from numafit.engine.fit.pin.fit import CellPreference, fit_pin
 from numafit.engine.fit.predict import cannot_bind, fit_predict
 from numafit.engine.fit.result import Fit, unbound_containers, with_claimed_cells
+from numafit.engine.fit.terms import BESIDE_A_REPLICA, unoffered, with_terms
 from numafit.engine.kubelet import demand_of, odd_size
 from numafit.engine.nodes.state import NodeState
 from numafit.engine.nodes.traits import NodeTraits, traits_of
@@ -32,6 +33,10 @@ def fit(state: NodeState | None, request: Request, preference: CellPreference = 
     outcome = _fit_cells(state, request, preference)
     if isinstance(outcome, Fit):
         return outcome
+    if state.cells_of(request.alignment.apart) and isinstance(
+        _fit_cells(structs.replace(state, apart=frozenset()), request), Fit
+    ):
+        return BESIDE_A_REPLICA
     if outcome.reason is Reason.SMT and (odd := odd_count(state.machine, request)):
         return odd
     if state.undecided and outcome.reason in _ROOM:
@@ -40,9 +45,8 @@ def fit(state: NodeState | None, request: Request, preference: CellPreference = 
 
 
 def _fit_cells(state: NodeState, request: Request, preference: CellPreference = NO_PREFERENCE) -> Fit | Refusal:
-    if state.machine.mode is Mode.PIN:
-        return fit_pin(state, request, preference)
-    return fit_predict(state, request)
+    outcome = fit_pin(state, request, preference) if state.machine.mode is Mode.PIN else fit_predict(state, request)
+    return with_terms(state, request, outcome) if isinstance(outcome, Fit) else outcome
 
 
 def ruled_out(traits: NodeTraits, request: Request) -> Refusal | None:
@@ -52,12 +56,14 @@ def ruled_out(traits: NodeTraits, request: Request) -> Refusal | None:
         for ask in demand.containers:
             if refusal := odd_size(ask.cpus, traits.cpu_step):
                 return refusal
-    if alignment.bind is None:
+    if alignment.bind is None and not alignment.bind_explicit:
         return None
     if traits.mode is None:
         return Refusal(Reason.NO_TOPOLOGY, "has no topology report; run the numafit agent there")
     if traits.no_binding:
         return traits.no_binding
+    if refusal := unoffered(traits, alignment):
+        return refusal
     if traits.unknown_setting and alignment.strict:
         text = "the kubelet has a setting that numafit cannot predict ({detail}); remove it, or use best-effort"
         return Refusal(Reason.UNKNOWN_KUBELET_SETTING, text, detail=traits.unknown_setting)

@@ -75,7 +75,7 @@ def held_placement(
 def cannot_bind(request: Request, small_caches: bool) -> Refusal | None:
     """Why no static kubelet, whatever is free, gives the pod the binding that it insists on."""
     alignment = request.alignment
-    if not (alignment.strict or alignment.bind_explicit):
+    if not alignment.insists:
         return None
     if request.qos is not Qos.GUARANTEED or not any(container.exclusive for container in request.containers):
         cause = "binds only Guaranteed pods with a whole number of CPUs"
@@ -88,7 +88,7 @@ def cannot_bind(request: Request, small_caches: bool) -> Refusal | None:
 
 def _unmet_binding(machine: Machine, request: Request, cpus: CpuSet) -> Refusal | None:
     alignment = request.alignment
-    if not cpus and (alignment.strict or alignment.bind_explicit):
+    if not cpus and alignment.insists:
         return Refusal(Reason.KUBELET_CANNOT_BIND, "the static CPU manager skips pods that have pod-level resources")
     if alignment.isolated and cpus & ~machine.topology.isolated:
         return Refusal(Reason.ISOLATED_CPUS, "the kubelet would not give it isolated CPUs")
@@ -97,6 +97,7 @@ def _unmet_binding(machine: Machine, request: Request, cpus: CpuSet) -> Refusal 
             return Refusal(Reason.SMT, "its report does not say which CPUs share a core; run the numafit agent")
         if capacity(machine.topology.cores, cpus, alignment.smt) < cpus.bit_count():
             wanted = "whole cores" if alignment.smt is Smt.FULL else "one thread a core"
+            wanted += ", with the siblings left idle" * (alignment.smt is Smt.ISOLATE)
             return Refusal(Reason.SMT, f"the kubelet would not give it {wanted}")
     return None
 

@@ -9,7 +9,7 @@ from numafit.engine.fit.result import admit, cpu_weights
 from numafit.engine.nodes.machine import Machine
 from numafit.engine.nodes.state import NodeState
 from numafit.model.alternatives import device_cells, matching
-from numafit.model.placement import Charge, ContainerPlacement, Mode, Placement
+from numafit.model.placement import NO_TERMS, Charge, ContainerPlacement, Mode, Placement
 from numafit.model.pod import Phase, Pod
 from numafit.model.refusal import Refusal
 from numafit.model.repin import scaled
@@ -54,7 +54,9 @@ def expected_holding(state: NodeState, resident: PodInfo) -> Placement:
         if isinstance(admission, Refusal):
             return Placement(machine.mode)  # the kubelet will fail it, or has room that we cannot see
         placement = held_placement(state, request, admission.containers, admission.memory, admission.guessed)
-    elif placement.foreign or not (placement.charges or placement.pool_cells):  # only its CPUs were written down
+    elif placement.foreign or not (
+        placement.charges or placement.pool_cells or placement.terms.borrows
+    ):  # only its CPUs were written down
         memory = [charge for charge in placement.charges if charge.resource in machine.memory]
         derived = held_placement(state, request, placement.containers, memory)
         placement = structs.replace(placement, cells=placement.cells or derived.cells, charges=derived.charges)
@@ -113,11 +115,16 @@ def _as_reported(state: NodeState, reported: ReportedPod, resident: PodInfo | No
         containers = _with_kubelet_parts(planned.containers, containers)
         memory = managed or [charge for charge in planned.charges if charge.resource in machine.memory]
         real = held_placement(state, None, containers, memory)
+        if planned.terms.borrows:  # it is not in every cell that it may run in
+            real = held_placement(state, None, tuple(structs.replace(each, cpus=0) for each in containers), memory)
         cells = tuple(sorted({*planned.cells, *real.cells}))
         return structs.replace(planned, cells=cells, containers=containers, charges=real.charges, guessed=())
     placement = held_placement(state, resident.pod.request.allocated if resident else None, containers, managed)
     following = cpu_weights(machine, (each for each in containers if each.follows_pool))
-    return structs.replace(placement, pool_cells=tuple((machine.ids[position], 0) for position in following))
+    terms = resident.placement.terms if resident and resident.placement else NO_TERMS
+    return structs.replace(
+        placement, pool_cells=tuple((machine.ids[position], 0) for position in following), terms=terms
+    )
 
 
 def _with_kubelet_parts(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
 from functools import reduce
+from itertools import filterfalse
 
 from msgspec import structs
 
@@ -17,7 +18,7 @@ from numafit.model.node import Node
 from numafit.model.placement import Mode, Placement
 from numafit.model.pod import Phase, Pod
 from numafit.model.refusal import Reason, Refusal
-from numafit.model.report import NodeReport, Source
+from numafit.model.report import Feature, NodeReport, Source
 from numafit.model.resources import PODS
 
 UNEXPLAINED = ""  # the key among the holdings of what a count-only report shows and no pod explains
@@ -229,8 +230,15 @@ class NodeInfo:
         if report is None:
             self._holdings, self._state = {}, None
             return
+        lacks = frozenset(filterfalse(report.offers, [Feature.INTERRUPTS] if report.kubelet.static_cpus else Feature))
         empty = NodeState.empty(machine_for(report.topology, self._kubelet(report), report.counts_only))
-        empty = structs.replace(empty, unplanned=report.unplanned, no_binding=self._no_binding(report))
+        empty = structs.replace(
+            empty,
+            unplanned=report.unplanned,
+            no_binding=self._no_binding(report),
+            lacks=lacks,
+            spare_cpu=report.spare_cpu,
+        )
         if report.counts is None:
             self._holdings, self._state = settle(empty, report, self.pods, self.ended)
             return

@@ -2,6 +2,7 @@
 
 from msgspec import structs
 
+from numafit.engine.fit.terms import following_pool
 from numafit.engine.nodes.node_info import NodeInfo
 from numafit.model.placement import Placement
 
@@ -17,13 +18,8 @@ def published(entry: NodeInfo, placement: Placement | None) -> Placement:
 
 
 def as_it_stands(entry: NodeInfo, placement: Placement) -> Placement:
-    """With the CPUs of a `cell` binding as they are now, since exclusive pods take from them and give back."""
-    if not (placement.pool_cells and (state := entry.state)):
+    """With the CPUs that it shares as they are now, since exclusive pods take from them and give back."""
+    if not ((placement.pool_cells or placement.terms.borrows) and (state := entry.state)):
         return placement
-    machine = state.machine
-    cpus = state.pool & machine.cpus_in(
-        machine.position[cell] for cell, _ in placement.pool_cells if cell in machine.position
-    )
-    containers = tuple(structs.replace(each, cpus=cpus) if each.follows_pool else each for each in placement.containers)
     alternatives = tuple(as_it_stands(entry, each) for each in placement.alternatives)
-    return structs.replace(placement, containers=containers, alternatives=alternatives)
+    return structs.replace(following_pool(state, placement), alternatives=alternatives)

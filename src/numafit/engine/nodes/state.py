@@ -8,8 +8,10 @@ from msgspec import Struct, structs
 from numafit.engine.kubelet import MemoryBooks
 from numafit.engine.nodes.machine import Machine
 from numafit.model.cpuset import CpuSet
-from numafit.model.placement import Charge, Placement
+from numafit.model.lending import borrowable
+from numafit.model.placement import NO_TERMS, Charge, Placement
 from numafit.model.refusal import Refusal
+from numafit.model.report import Feature
 
 _PerCell = tuple[int, ...]
 
@@ -28,6 +30,11 @@ class NodeState(Struct, frozen=True, cache_hash=True):
     unsure: frozenset[tuple[str, str]] = frozenset()  # those of `devices` that only stand for the unknown units
     undecided: bool = False  # some pod holds all of its alternatives
     follows: bool = True  # its agent applies a placement's alternatives
+    lacks: frozenset[Feature] = frozenset()  # what its agent cannot do, of all that a node in its mode could
+    spare_cpu: int | None = None  # as its agent measures it
+    lent: CpuSet = 0
+    borrowers: int = 0
+    apart: frozenset[tuple[str, int]] = frozenset()  # each name that pods keep apart by, with a cell that one is in
 
     @classmethod
     def empty(cls, machine: Machine) -> Self:
@@ -40,7 +47,12 @@ class NodeState(Struct, frozen=True, cache_hash=True):
     def holding_only(self, placements: Iterable[Placement], books: MemoryBooks) -> "NodeState":
         """The state rebuilt from its holders. Subtracting one would be wrong where two overlap."""
         empty = structs.replace(
-            self.empty(self.machine), unplanned=self.unplanned, no_binding=self.no_binding, follows=self.follows
+            self.empty(self.machine),
+            unplanned=self.unplanned,
+            no_binding=self.no_binding,
+            follows=self.follows,
+            lacks=self.lacks,
+            spare_cpu=self.spare_cpu,
         )
         return empty._adding(placements, books)
 
@@ -55,6 +67,15 @@ class NodeState(Struct, frozen=True, cache_hash=True):
     @property
     def pool(self) -> CpuSet:
         return self.machine.pool & ~self.exclusive
+
+    @property
+    def borrowable(self) -> CpuSet:
+        """The kernel balances no load over isolated CPUs, so those are not lent."""
+        lent = 0 if Feature.LEND in self.lacks else self.lent & ~self.machine.isolated
+        return borrowable(self.pool, self.exclusive, lent, self.machine.topology.cores)
+
+    def cells_of(self, apart: str) -> set[int]:
+        return {cell for name, cell in self.apart if name == apart}
 
     @property
     def bindable(self) -> CpuSet:
@@ -99,6 +120,7 @@ class NodeState(Struct, frozen=True, cache_hash=True):
         machine = self.machine
         exclusive, bound, devices, guessed = self.exclusive, self.bound, self.devices, self.guessed
         unsure, undecided = self.unsure, self.undecided
+        lent, borrowers, apart = self.lent, self.borrowers, self.apart
         memory, load = [list(cells) for cells in self.memory], dict(self.pool_load)
         for placement in placements:
             for container in placement.containers:
@@ -121,6 +143,9 @@ class NodeState(Struct, frozen=True, cache_hash=True):
                 guessed = guessed.union(placement.guessed)
             if placement.alternatives:
                 undecided = True
+            if (terms := placement.terms) != NO_TERMS:
+                lent, borrowers = lent | placement.lent_cpus, borrowers + terms.borrows
+                apart = apart.union((terms.apart, cell) for cell in placement.cells if terms.apart)
         return NodeState(
             machine,
             books,
@@ -135,6 +160,11 @@ class NodeState(Struct, frozen=True, cache_hash=True):
             unsure,
             undecided,
             self.follows,
+            self.lacks,
+            self.spare_cpu,
+            lent,
+            borrowers,
+            apart,
         )
 
 

@@ -9,6 +9,7 @@ from numafit.engine.nodes.machine import LOCAL, Machine
 from numafit.engine.nodes.state import NodeState
 from numafit.model.placement import Mode
 from numafit.model.refusal import Refusal
+from numafit.model.report import Feature
 from numafit.model.request import Policy
 from numafit.model.resources import MEMORY
 
@@ -23,6 +24,7 @@ class NodeTraits(Struct, frozen=True, cache_hash=True):
     device_kinds: frozenset[str] = frozenset()
     simple_devices: bool = True  # each is on exactly one cell, which has CPUs
     follows: bool = False  # it has devices, and plans a pod for each cell that they may come from
+    lacks: frozenset[Feature] = frozenset()
     managers: Managers = Managers(cpus=False, memory=False, pod_level=False, pod_scope=False)
     cpu_step: int = 1
     policy: Policy = Policy.NONE
@@ -35,11 +37,17 @@ _NO_REPORT = NodeTraits()
 
 
 def traits_of(state: NodeState | None) -> NodeTraits:
-    return _traits(state.machine, state.no_binding, state.books.grouped, state.follows) if state else _NO_REPORT
+    return (
+        _traits(state.machine, state.no_binding, state.books.grouped, state.follows, state.lacks)
+        if state
+        else _NO_REPORT
+    )
 
 
 @lru_cache(maxsize=2048)
-def _traits(machine: Machine, no_binding: Refusal | None, grouped_memory: bool, follows: bool) -> NodeTraits:
+def _traits(
+    machine: Machine, no_binding: Refusal | None, grouped_memory: bool, follows: bool, lacks: frozenset[Feature]
+) -> NodeTraits:
     settings = machine.settings
     simple_devices = all(
         len(device.cells) == 1 and machine.cpus[machine.position[device.cells[0]]]
@@ -57,6 +65,7 @@ def _traits(machine: Machine, no_binding: Refusal | None, grouped_memory: bool, 
         device_kinds=frozenset(machine.devices),
         simple_devices=simple_devices,
         follows=follows and bool(machine.devices) and machine.mode is Mode.PIN,
+        lacks=lacks,
         managers=machine.kubelet.managers,
         cpu_step=machine.kubelet.cpu_step,
         policy=settings.policy,

@@ -14,7 +14,7 @@ from numafit.engine.plugins.network_topology import hypernode_emptiness
 from numafit.engine.plugins.rules import counted_devices
 from numafit.engine.search.budget import Budget
 from numafit.engine.search.filters import Filters
-from numafit.engine.search.index.arrays import Arrays, Floats, Ints
+from numafit.engine.search.index.arrays import SPARE, Arrays, Floats, Ints
 from numafit.engine.search.index.sites import ScoreContext, Sites, may_have_sites, sites_on
 from numafit.model.refusal import Refusal
 
@@ -36,8 +36,11 @@ class Search:
         self._devices = counted_devices(self.config.rules, tuple(self.arrays.allocatable))
         self._claims = filters.claims
         self._levels: list[Callable[[Sites], Floats | None]] = [level.cost for level in self.config.levels]
-        if self._claims:
-            self._levels[:0] = self._claims.levels().values()
+        # What the pod itself calls for comes before the configured ranking. Each completes "it has ... there".
+        self.own_levels: dict[str, Callable[[Sites], Floats]] = {**self._claims.levels()} if self._claims else {}
+        if self.pod.request.alignment.borrows:
+            self.own_levels["more idle CPU to borrow"] = lambda sites: -sites.node_free(SPARE)
+        self._levels[:0] = self.own_levels.values()
         wants_none = not self._claims and not any(name in self._devices for name, _ in self.pod.request.total)
         self._spare = self._devices if self.config.rules.spare_devices and wants_none else ()
 

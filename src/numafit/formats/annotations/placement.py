@@ -10,7 +10,7 @@ from numafit.formats.parsing.schema import ListText, convert, cpu_list
 from numafit.model.alternatives import holding_all
 from numafit.model.cpuset import MAX_ID, format_list, ids_of, mask_of, union
 from numafit.model.errors import InputError
-from numafit.model.placement import Charge, ContainerPlacement, MemoryBlock, Mode, Placement
+from numafit.model.placement import NO_TERMS, Charge, ContainerPlacement, MemoryBlock, Mode, Placement, Terms
 
 ANNOTATION = "numafit.io/placement"
 POLICY_MET = "numafit.io/PolicyMet"  # a pod's condition, false while a resize has broken its policy
@@ -53,6 +53,7 @@ class _Annotation(_Alternative):
     guessed: list[str] = []
     warnings: list[str] = []
     alternatives: list[_Alternative] = []
+    terms: Terms = NO_TERMS
     revision: Amount = 0
     leaving: dict[CellId, dict[str, Amount]] = {}
     unmet: str = ""
@@ -72,9 +73,9 @@ def read_placement(text: str, uid: str, node: str) -> Placement | None:
         return None
     if found.version != VERSION:
         raise InputError(f"{ANNOTATION} has version {found.version}, and this release reads {VERSION}; upgrade numafit")
-    placement = _read_alternative(found, found.mode)
+    placement = _read_alternative(found, found)
     if found.alternatives:
-        whole = holding_all([_read_alternative(each, found.mode) for each in found.alternatives])
+        whole = holding_all([_read_alternative(each, found) for each in found.alternatives])
         placement = structs.replace(whole, charges=placement.charges, pool_cells=placement.pool_cells)
     return structs.replace(
         placement,
@@ -94,6 +95,7 @@ def write_placement(placement: Placement, uid: str, node: str) -> str:
         "guessed": placement.guessed,
         "warnings": placement.warnings,
         "alternatives": [_write_alternative(each) for each in placement.alternatives],
+        "terms": placement.terms != NO_TERMS and placement.terms,
         "revision": placement.revision,
         "leaving": write_charges(placement.leaving),
         "unmet": placement.unmet,
@@ -107,16 +109,19 @@ def write_cpusets(placement: Placement) -> dict[str, Any]:
 
     def entry(way: Placement) -> dict[str, Any]:
         containers = {each.name: write_cpuset(each) for each in way.containers if not each.init}
-        return {"cells": list(way.cells), "containers": containers}
+        idle = {"idleSiblings": format_list(way.idle_siblings)} if way.idle_siblings else {}
+        return {"cells": list(way.cells), "containers": containers} | idle
 
     alternatives = [entry(each) for each in placement.alternatives]
-    return entry(placement.ways[0]) | ({"alternatives": alternatives} if alternatives else {})
+    terms = {"terms": msgspec.to_builtins(placement.terms)} if placement.terms != NO_TERMS else {}
+    return entry(placement.ways[0]) | terms | ({"alternatives": alternatives} if alternatives else {})
 
 
-def _read_alternative(found: _Alternative, mode: Mode | None) -> Placement:
+def _read_alternative(found: _Alternative, whole: _Annotation) -> Placement:
     devices = ((name, tuple(sorted(cells))) for name, listed in found.device_cells.items() for cells in listed)
     return Placement(
-        mode=mode,
+        mode=whole.mode,
+        terms=whole.terms,
         cells=tuple(sorted(set(found.cells))),
         containers=read_containers(found.init_containers, found.containers, ANNOTATION),
         charges=read_charges(found.charges),

@@ -24,7 +24,7 @@ from numafit.model.moves import MovePolicy
 from numafit.model.placement import Placement
 from numafit.model.pod import Dialect, Phase, Pod
 from numafit.model.refusal import Reason, Refusal
-from numafit.model.request import Request
+from numafit.model.request import Qos, Request
 
 DEFAULT_NAMESPACE = "default"
 
@@ -78,8 +78,7 @@ def read_pod(document: Document) -> Pod:
     unmet = unmet_fields(document, POD)
     problem, dialect = _unschedulable(spec, annotations, unmet), Dialect.NONE
     try:
-        alignment, dialect = read_alignment(annotations, labels, request.qos)
-        request = structs.replace(request, alignment=alignment)
+        request, dialect = _aligned(request, namespace, annotations, labels)
     except InputError as error:
         problem = Refusal(Reason.INVALID, "{detail}", detail=str(error))
     try:
@@ -135,6 +134,21 @@ def read_pod(document: Document) -> Pod:
         waiting_message=scheduled.message if scheduled else "",
         unmet_message=conditions[POLICY_MET].message if POLICY_MET in conditions else "",
     )
+
+
+def _aligned(
+    request: Request, namespace: str, annotations: dict[str, str], labels: dict[str, str]
+) -> tuple[Request, Dialect]:
+    batch = request.qos is Qos.BEST_EFFORT and koordinator.BATCH_CPU in dict(request.total)
+    alignment, dialect = read_alignment(annotations, labels, request.qos, batch=batch)
+    if alignment.borrows and request.qos is not Qos.BEST_EFFORT:
+        # Any other class has a weight of its own against the lender, however low its pod's priority.
+        raise InputError(
+            f"only a BestEffort pod can borrow, not a {request.qos} one; remove its CPU and memory requests and limits"
+        )
+    if alignment.apart:
+        alignment = structs.replace(alignment, apart=f"{namespace}/{alignment.apart}")
+    return structs.replace(request, alignment=alignment), dialect
 
 
 def _unschedulable(spec: _PodSpec, annotations: dict[str, str], unmet: list[UnmetField]) -> Refusal | None:

@@ -59,6 +59,7 @@ _BIND_POLICY = Unmet(
 
 POD_KEYS = keyed(
     dict.fromkeys((native.POLICY, native.BIND, native.SMT, native.ISOLATED, PLACEMENT, NOT_CREATED), READ),
+    dict.fromkeys((native.LEND, native.INTERRUPTS, native.APART), READ),
     dict.fromkeys((MIRROR, COSCHEDULING_GROUP, native.MOVE, MOVED), READ),
     dict.fromkeys((volcano.POLICY, volcano.GROUP, volcano.TASK, volcano.QUEUE, volcano.PREEMPTABLE), READ),
     _VOLCANO_PROTECTION,
@@ -92,7 +93,7 @@ POD_KEYS = keyed(
             requiredCPUBindPolicy=_BIND_POLICY,
             preferredCPUBindPolicy=_BIND_POLICY,
             preferredCPUExclusivePolicy=Unmet(
-                "like pods may share a core or a cell; for whole cores, set numafit.io/smt: full",
+                f"like pods may share a core or a cell; set {native.SMT}: full, or {native.APART}",
                 lambda value, _: value not in (None, "", "None"),
             ),
         ),

@@ -68,6 +68,7 @@ class _ReportStatus(Struct, rename="camel"):
     conflicts: list[Conflict] = []
     memory_manager: dict[CellId, _MemoryCell] = {}
     unplanned: dict[CellId, dict[str, Amount]] = {}
+    spare_millicores: Amount | None = None
     pcie: _Pcie = field(default_factory=_Pcie)
 
 
@@ -112,6 +113,7 @@ def read_nodetopology(document: Document) -> NodeReport:
             for cell, books in sorted(status.memory_manager.items())
         ),
         unplanned=read_charges(status.unplanned),
+        spare_cpu=status.spare_millicores,
     )
 
 
@@ -158,7 +160,8 @@ def write_status(report: NodeReport) -> dict[str, Any]:
                 sorted(agent.features),
             )
         )
-    return {key: value for key, value in status.items() if value}
+    spare = {} if report.spare_cpu is None else {"spareMillicores": report.spare_cpu}
+    return {key: value for key, value in status.items() if value} | spare
 
 
 def _read_agent(agent: _Agent, boot_id: str) -> AgentStatus:

@@ -24,17 +24,21 @@ def assign_cpus(
     for containers, kind in ((wants.exclusive, ~machine.isolated), (wants.isolated, machine.isolated)):
         if not containers:
             continue
-        free = state.unassigned & within & kind
+        free = picker.open(state.unassigned & within & kind)
         if len(positions) > 1 and containers is wants.exclusive and state.pool_load:
             spare = state.exclusive_room()
-            free = sum(picker.pick_most(free & machine.cpus[position], spare[position]) for position in positions)
+            free = sum(
+                picker.pick_most(free & machine.cpus[position], spare[position] // picker.cost)
+                for position in positions
+            )
         share = _share(state, picker, free, cpu_count(containers), positions, weights, ())
         near = _deal_beside_devices(picker, share, containers, beside)
         if not (picked := near or _deal(picker, share, containers) or _deal(picker, free, containers)):
             return None
         assigned |= picked
 
-    free, bound = state.bindable & within & ~sum(assigned.values()), state.bound
+    taken = sum(assigned.values())
+    free, bound = state.bindable & within & ~taken & ~picker.idle_siblings(taken), state.bound
     for container in wants.shareable:
         count = container.bound_cpus
         if wants.whole_caches:

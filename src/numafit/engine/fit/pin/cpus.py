@@ -15,7 +15,14 @@ def capacity(cores: Iterable[CpuSet], free: CpuSet, smt: Smt | None) -> int:
         return whole_cores(cores, free).bit_count()
     if smt is Smt.SPREAD:
         return sum(1 for core in cores if core & free)
+    if smt is Smt.ISOLATE:
+        return sum(1 for core in cores if core & free == core)
     return free.bit_count()
+
+
+def cost_of_a_cpu(machine: Machine, smt: Smt | None) -> int:
+    """The most that the shared pool loses to each exclusive CPU."""
+    return machine.threads_per_core if smt is Smt.ISOLATE else 1
 
 
 def whole_cores(cores: Iterable[CpuSet], free: CpuSet) -> CpuSet:
@@ -26,11 +33,20 @@ class Picker:
     """Picks within some cells of a machine. Each method returns no CPUs if it cannot give them all."""
 
     def __init__(self, machine: Machine, positions: Sequence[int], smt: Smt | None) -> None:
-        self._machine, self._smt = machine, smt
-        self.packs_cores = smt is not Smt.SPREAD
+        self._isolates = smt is Smt.ISOLATE  # which is one thread a core, of what `open` leaves
+        self._machine, self._smt = machine, Smt.SPREAD if self._isolates else smt
+        self.packs_cores = self._smt is not Smt.SPREAD
+        self.cost = cost_of_a_cpu(machine, smt)
         self._threads = machine.threads_per_core
         self._cores = [core for position in positions for core in machine.cores[position]]
         self._groups = [group for position in positions for group in machine.caches[position]]
+
+    def open(self, free: CpuSet) -> CpuSet:
+        """The free CPUs that an exclusive container can be given."""
+        return sum(core & -core for core in self._cores if core & free == core) if self._isolates else free
+
+    def idle_siblings(self, taken: CpuSet) -> CpuSet:
+        return sum(core for core in self._cores if core & taken) & ~taken if self._isolates else 0
 
     def capacity(self, free: CpuSet) -> int:
         return capacity(self._cores, free, self._smt)

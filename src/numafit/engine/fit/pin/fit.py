@@ -17,7 +17,7 @@ from numafit.engine.fit.cell_needs import (
 )
 from numafit.engine.fit.pin.assign import assign_cpus
 from numafit.engine.fit.pin.cells import Positions, smallest_sets
-from numafit.engine.fit.pin.cpus import Picker
+from numafit.engine.fit.pin.cpus import Picker, cost_of_a_cpu
 from numafit.engine.fit.pin.follow import follow_devices
 from numafit.engine.fit.pin.keep import keep_cpus
 from numafit.engine.fit.pin.wants import Wants, cpu_count, cpu_needs, wants_of, with_isolated_cpus
@@ -40,7 +40,7 @@ from numafit.engine.kubelet import Admission
 from numafit.engine.nodes.machine import Machine
 from numafit.engine.nodes.state import NodeState
 from numafit.model.cpuset import CpuSet
-from numafit.model.placement import ContainerPlacement, Mode, Placement
+from numafit.model.placement import IDLE_SIBLINGS, ContainerPlacement, Mode, Placement
 from numafit.model.refusal import Reason, Refusal
 from numafit.model.request import Policy, Request
 from numafit.model.resources import CPU
@@ -158,7 +158,7 @@ class _Plan:
 
     def fit(self, wants: Wants) -> Fit | Refusal:
         state, machine = self.state, self.machine
-        spare = state.pool.bit_count() - 1
+        spare = (state.pool.bit_count() - 1) // cost_of_a_cpu(machine, wants.smt)
         ways = with_isolated_cpus(wants, 0 if self.held else (state.unassigned & machine.isolated).bit_count())
         possible = [way for way in ways if not way.exclusive or cpu_count(way.exclusive) <= spare]
         limit = self._limit(wants)
@@ -189,6 +189,14 @@ class _Plan:
         needs = cpu_needs(self.state, wants, usable) + self.other_needs
         if usable != machine.cpus_with_memory:
             needs.append(Need("cell", 1, [int(room > 0) for room in machine.memory["memory"]]))
+        if barred := self.state.cells_of(self.request.alignment.apart):
+            needs = [
+                structs.replace(
+                    need,
+                    rooms=[0 if id_ in barred else room for id_, room in zip(machine.ids, need.rooms, strict=True)],
+                )
+                for need in needs
+            ]
         sort_key = _CellSetOrder(self.state, wants, self.preference, needs[0])
         for positions in smallest_sets(machine, needs, self.anchors, limit, sort_key):
             giving = [position for position in positions if machine.cpus[position] & usable]
@@ -225,6 +233,12 @@ class _Plan:
             )
             for each in admission.containers
         )
+        if (
+            idle := Picker(machine, giving, wants.smt).idle_siblings(sum(assigned[name] for name in exclusive))
+            if wants.smt
+            else 0
+        ):
+            containers = (ContainerPlacement(IDLE_SIBLINGS, idle, exclusive=True, init=True), *containers)
         used = cpu_weights(machine, containers)
         remote = not all(machine.has_memory[position] for position in used)
         order = [position for position in machine.nearest[next(iter(used))] if position in with_memory]

@@ -16,9 +16,9 @@ def keep_cpus(
     picker, within = Picker(machine, positions, wants.smt), machine.cpus_in(positions)
     assigned: dict[str, CpuSet] = {}
     for containers, kind in ((wants.exclusive, ~machine.isolated), (wants.isolated, machine.isolated)):
-        free = state.unassigned & within & kind
+        free = picker.open(state.unassigned & within & kind)
         for each in containers:
-            assigned[each.name] = _trimmed(state, picker, had.get(each.name, 0) & free, free, each.bound_cpus)
+            assigned[each.name] = picker.pick_most(had.get(each.name, 0) & free, each.bound_cpus)
             free = picker.without(free, assigned[each.name])
         for each in containers:
             if containers is wants.exclusive and state.pool_load:
@@ -35,20 +35,12 @@ def keep_cpus(
             missing = count - own.bit_count()
             cpus = own | (picker.pick_caches(free & ~_groups(state, own), missing, bound) if missing > 0 else 0)
         else:
-            own = _trimmed(state, picker, own, free, count)
+            own = picker.pick_most(own, count)
             cpus = own | picker.pick_least_bound(picker.without(free, own), count - own.bit_count(), bound)
         if cpus.bit_count() < count:
             return None
         assigned[each.name], bound = cpus, bind_once_more(bound, cpus)
     return assigned
-
-
-def _trimmed(state: NodeState, picker: Picker, own: CpuSet, free: CpuSet, count: int) -> CpuSet:
-    """As many of its CPUs as it may keep."""
-    usable = picker.pick_most(own, count)
-    # One thread a core is judged with the siblings, which may be free without being its own.
-    whole = own & picker.pick_most(free & _cores(state, own), count)
-    return max(usable, whole, key=int.bit_count)
 
 
 def _grown(state: NodeState, picker: Picker, own: CpuSet, free: CpuSet, count: int) -> CpuSet:
@@ -64,7 +56,7 @@ def _grown(state: NodeState, picker: Picker, own: CpuSet, free: CpuSet, count: i
 def _within_spare(state: NodeState, picker: Picker, free: CpuSet, taken: CpuSet) -> CpuSet:
     """Without what a cell must leave to its `cell` pods."""
     for cpus, spare in zip(state.machine.cpus, state.exclusive_room(), strict=True):
-        if (free & cpus).bit_count() > (left := spare - (taken & cpus).bit_count()):
+        if (free & cpus).bit_count() > (left := spare // picker.cost - (taken & cpus).bit_count()):
             free = free & ~cpus | picker.pick_most(free & cpus, left)
     return free
 

@@ -68,6 +68,9 @@ def refit(state: NodeState, request: Request, held: Placement, charged: Iterable
 def _fallbacks(state: NodeState, request: Request, held: Placement) -> Iterator[tuple[Request, str]]:
     """Requests that ask less and less, each with what it lacks."""
     yield request, ""
+    if request.alignment.apart:
+        request = structs.replace(request, alignment=structs.replace(request.alignment, apart=""))
+        yield request, "it shares a cell with a pod that it keeps apart from"
     if request.alignment.smt:
         request = structs.replace(request, alignment=structs.replace(request.alignment, smt=None))
         yield request, "the free cores do not allow its SMT choice"
@@ -99,7 +102,7 @@ def _first_fit(state: NodeState, request: Request, held: Placement, cells: tuple
     # A `restricted` pod that has shrunk may no longer have as many cells.
     for count in range(len(positions), 0, -1) if request.alignment.strict else (len(positions),):
         if isinstance(fit := fit_again(state, request, Held(held, tuple(positions[:count]), had)), Fit):
-            return fit.placement
+            return structs.replace(fit.placement, terms=held.terms)
         if request.claimed.allowed:
             break
     return None

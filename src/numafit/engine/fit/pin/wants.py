@@ -6,14 +6,19 @@ from collections.abc import Sequence
 from msgspec import Struct, structs
 
 from numafit.engine.fit.cell_needs import Need, cpu_need
-from numafit.engine.fit.pin.cpus import capacity
+from numafit.engine.fit.pin.cpus import capacity, cost_of_a_cpu
 from numafit.engine.nodes.state import NodeState
 from numafit.model.cpuset import CpuSet
 from numafit.model.refusal import Reason
 from numafit.model.request import Container, CpuBindPolicy, Request, Smt
 from numafit.model.resources import CPU
 
-_SMT_KINDS = {None: "", Smt.FULL: " on whole cores", Smt.SPREAD: " on separate cores"}
+_SMT_KINDS = {
+    None: "",
+    Smt.FULL: " on whole cores",
+    Smt.SPREAD: " on separate cores",
+    Smt.ISOLATE: " on cores of their own",
+}
 
 
 class Wants(Struct, frozen=True):
@@ -71,7 +76,10 @@ def cpu_needs(state: NodeState, wants: Wants, usable: CpuSet) -> list[Need]:
         room = rooms(state.unassigned & ~machine.isolated)
         if state.pool_load:
             steps = [math.gcd(*map(int.bit_count, cores)) or 1 if smt is Smt.FULL else 1 for cores in machine.cores]
-            limits = [spare - spare % step for spare, step in zip(state.exclusive_room(), steps, strict=True)]
+            limits = [
+                (spare - spare % step) // cost_of_a_cpu(machine, smt)
+                for spare, step in zip(state.exclusive_room(), steps, strict=True)
+            ]
             room = list(map(min, room, limits))
         needs.append(cpu_need(cpu_count(wants.exclusive), room, reason, kind))
     if wants.isolated:

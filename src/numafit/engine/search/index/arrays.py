@@ -21,6 +21,7 @@ Bools: TypeAlias = NDArray[np.bool_]
 POOL = "shared pool"  # row 0 has all CPUs that are not exclusive, on a pin node
 BINDABLE = "bindable CPUs"
 CLAIMABLE = "free devices of DRA drivers"
+SPARE = "spare CPU"  # row 0 has the millicores that one more borrower could expect
 MANAGED = "managed "  # a prefix: the books of the kubelet's memory manager
 
 
@@ -126,6 +127,7 @@ class Arrays:
                 self.roomiest_cell[column] = max(cells)
         if state and state.machine.mode is Mode.PIN:
             self.grids[POOL][0, column] = (state.pool | state.unassigned).bit_count() * 1000
+        self.grid(SPARE)[0, column] = _spare(state, self.grids[CPU][0, column])
         if (claimable := self._claimable(entry)) or CLAIMABLE in self.grids:
             self.grid(CLAIMABLE)[:, column] = (*claimable, *[0] * (self.rows - len(claimable)))
         traits = traits_of(state)
@@ -166,6 +168,16 @@ class Arrays:
         grid = np.full((rows, columns), -1.0)
         grid[0] = 0
         return grid
+
+
+def _spare(state: NodeState | None, unrequested: float) -> float:
+    """Until an agent has measured it, what nobody requested and what is lent are taken to be idle."""
+    if state is None:
+        return unrequested
+    if state.spare_cpu is not None:
+        return state.spare_cpu / (state.borrowers + 1)
+    lent = (state.borrowable & state.lent).bit_count() * 1000 if state.lent else 0
+    return (unrequested + lent) / (state.borrowers + 1)
 
 
 def _cell_rooms(state: NodeState) -> Iterator[tuple[str, Sequence[int]]]:

@@ -17,21 +17,38 @@ _READERS = (
 )
 
 
-def read_alignment(annotations: Mapping[str, str], labels: Mapping[str, str], qos: Qos) -> tuple[Alignment, Dialect]:
-    """Raises InputError, with the valid values, for a value that no dialect knows."""
+def read_alignment(
+    annotations: Mapping[str, str], labels: Mapping[str, str], qos: Qos, *, batch: bool = False
+) -> tuple[Alignment, Dialect]:
+    """Raises InputError, with the valid values, for a value that no dialect knows. `batch` pods ask for batch-cpu."""
     wishes, dialects = Wishes(), Dialect.NONE
-    if not annotations and koordinator.QOS_LABEL not in labels:
+    if not annotations and not batch and koordinator.QOS_LABEL not in labels:
         return Alignment(), dialects
     for dialect, read in _READERS:
         if read(annotations, labels, wishes):
             dialects |= dialect
     policy, bind = wishes.policy, wishes.bind
-    explicit = bind is not None or wishes.isolated or (wishes.smt is not None and wishes.smt_required)
+    own_cpus = wishes.isolated or wishes.lends or wishes.quiet or (wishes.smt is not None and wishes.smt_required)
+    explicit = (bind is not None or own_cpus) and not wishes.borrows
     if explicit:
         policy, bind = policy or Policy.BEST_EFFORT, bind or CpuBindPolicy.CORES
-    elif policy not in (None, Policy.NONE):
+    elif wishes.apart or policy not in (None, Policy.NONE):
+        policy = policy or Policy.BEST_EFFORT
         bind = CpuBindPolicy.CORES if qos is Qos.GUARANTEED else CpuBindPolicy.CELL
-    return Alignment(policy, bind, explicit, wishes.smt, wishes.smt_required, wishes.isolated), dialects
+    else:
+        bind = None
+    return Alignment(
+        policy,
+        bind,
+        explicit or wishes.borrows,
+        wishes.smt,
+        wishes.smt_required,
+        wishes.isolated,
+        lends=wishes.lends and explicit,
+        borrows=wishes.borrows or ((wishes.may_borrow or batch) and qos is Qos.BEST_EFFORT and not explicit),
+        quiet=wishes.quiet,
+        apart=wishes.apart,
+    ), dialects
 
 
 def read_foreign_placement(annotations: Mapping[str, str], request: Request) -> Placement | None:

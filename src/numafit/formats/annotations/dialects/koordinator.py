@@ -14,6 +14,7 @@ from numafit.model.request import CpuBindPolicy, Policy, Request, Role, Smt
 from numafit.model.resources import CPU, Quantity, format_amount, is_memory
 
 QOS_LABEL = "koordinator.sh/qosClass"
+BATCH_CPU = "kubernetes.io/batch-cpu"
 RESOURCE_SPEC = "scheduling.koordinator.sh/resource-spec"
 TOPOLOGY_SPEC = "scheduling.koordinator.sh/numa-topology-spec"
 RESULT = "scheduling.koordinator.sh/resource-status"
@@ -66,6 +67,8 @@ def read(annotations: Mapping[str, str], labels: Mapping[str, str], wishes: Wish
     pinned = choose(QOS_LABEL, labels.get(QOS_LABEL), _PINNED)
     if pinned:
         wishes.bind = wishes.bind or CpuBindPolicy.CORES
+    wishes.lends |= labels.get(QOS_LABEL, "").strip() == "LSR"
+    wishes.may_borrow = labels.get(QOS_LABEL, "").strip() == "BE"
     if smt and wishes.smt is None:
         wishes.smt, wishes.smt_required = smt, bool(spec.required)
     return bool(pinned) or TOPOLOGY_SPEC in annotations or RESOURCE_SPEC in annotations

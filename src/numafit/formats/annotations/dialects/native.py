@@ -13,12 +13,20 @@ POLICY = "numafit.io/policy"
 BIND = "numafit.io/bind"
 SMT = "numafit.io/smt"
 ISOLATED = "numafit.io/isolated"
+LEND = "numafit.io/lend"
+INTERRUPTS = "numafit.io/interrupts"
+APART = "numafit.io/apart"
 MOVE = "numafit.io/move"
 WITHIN = "numafit.io/within"
 PREFER_WITHIN = "numafit.io/prefer-within"
 
-_KNOWN = {key.removeprefix(PREFIX) for key in (POLICY, BIND, SMT, ISOLATED, MOVE, WITHIN, PREFER_WITHIN, PLACEMENT)}
-_BINDS = {bind.value: bind for bind in CpuBindPolicy}
+_KNOWN = {
+    key.removeprefix(PREFIX)
+    for key in (POLICY, BIND, SMT, ISOLATED, LEND, INTERRUPTS, APART, MOVE, WITHIN, PREFER_WITHIN, PLACEMENT)
+}
+_BORROW = "borrow"
+_BINDS = {bind.value: bind for bind in CpuBindPolicy} | {_BORROW: None}
+_LONGEST_NAME = 63
 _SMTS = {smt.value: smt for smt in Smt}
 
 
@@ -31,4 +39,12 @@ def read(annotations: Mapping[str, str], _labels: Mapping[str, str], wishes: Wis
     wishes.bind = choose(BIND, annotations.get(BIND), _BINDS)
     wishes.smt = choose(SMT, annotations.get(SMT), _SMTS)
     wishes.isolated = bool(choose(ISOLATED, annotations.get(ISOLATED), {"required": True}))
+    wishes.lends = bool(choose(LEND, annotations.get(LEND), {"idle": True}))
+    wishes.quiet = bool(choose(INTERRUPTS, annotations.get(INTERRUPTS), {"away": True}))
+    wishes.borrows = annotations.get(BIND, "").strip() == _BORROW
+    wishes.apart = annotations.get(APART, "").strip()
+    if len(wishes.apart) > _LONGEST_NAME:
+        raise InputError(f"{APART} is longer than {_LONGEST_NAME} characters; give the replicas a short name")
+    if wishes.borrows and (own := [key for key in (SMT, ISOLATED, LEND, INTERRUPTS) if annotations.get(key)]):
+        raise InputError(f"a borrower has no CPUs of its own for {own[0]} to apply to; remove one of the two")
     return False

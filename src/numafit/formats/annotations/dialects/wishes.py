@@ -22,6 +22,11 @@ class Wishes(msgspec.Struct):
     smt: Smt | None = None
     smt_required: bool = True
     isolated: bool = False
+    lends: bool = False
+    borrows: bool = False
+    may_borrow: bool = False  # Koordinator's class, which asks for it only where it can be had
+    quiet: bool = False
+    apart: str = ""
 
 
 def choose(key: str, value: str | None, valid: Mapping[str, T]) -> T | None:
