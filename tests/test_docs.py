@@ -48,7 +48,7 @@ def parsed(words):
 
 def can_run(name, options):
     """Not if it changes a cluster, never ends, or needs the reader's own files or context."""
-    if name not in READ_ONLY or any(options.get(key) for key in ("watch", "kubeconfig", "context")):
+    if name not in READ_ONLY or any(options.get(key) for key in ("apply", "watch", "kubeconfig", "context")):
         return False
     values = [options[key] for key in INPUTS if options.get(key)]
     paths = [Path(each) for value in values for each in (value if isinstance(value, list | tuple) else [value])]

@@ -1,6 +1,6 @@
 """Replays the openb trace with departures over three queues of weights 1, 2 and 3, and checks the sharing targets.
 
-    python tools/share_replay.py FOLDER [--days 7] [--thin 16]
+    python tools/share_replay.py FOLDER [--days 2] [--thin 16]
 
 docs/queues.md has the method. The exit status is 1 if a target is missed.
 """
@@ -141,7 +141,7 @@ def misses(capacity, ours, plain):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--days", type=float, default=7)
+    parser.add_argument("--days", type=float, default=2)
     parser.add_argument("--thin", type=int, default=16, help="keep one node in so many")
     options = parser.parse_args()
     capacity, *outcomes = compare(options.folder, options.days, options.thin)

@@ -1,5 +1,6 @@
-"""A fleet under 1,000 HyperNodes, by CPU time against plain pods on the same fleet without them, in the same run."""
+"""1,000 HyperNodes and 100 queues, by CPU time against plain pods on the same fleet without them."""
 
+import copy
 import statistics
 import time
 
@@ -9,10 +10,11 @@ from numafit import Planner
 from numafit.formats.config import default_config_text
 from tests.support.manifests import pod
 from tests.support.networks import by_labels, by_pattern, gang, hard, hypernode, parted
+from tests.support.sharing import QUEUE, team
 from tools.bench import fleet as objects
 from tools.bench.table import target
 
-_HYPERNODES, _PLAIN_PODS, _MEMBERS = 1000, 4000, 1000
+_HYPERNODES, _PLAIN_PODS, _MEMBERS, _QUEUES = 1000, 4000, 1000, 100
 _ROWS, _HALLS = 45, 5  # the HyperNodes of tiers 2 and 3
 _MEMBER = {"cpu": 6, "memory": "8Gi", "policy": "single-numa-node"}
 
@@ -23,6 +25,11 @@ def run(options):
     rates = {
         "plain pods, under HyperNodes": (None, True, plain),
         "the same, packed by network-topology-aware": (packing, True, plain),
+        "the same, in 100 queues with drf and proportion": (
+            _packing_config("drf", "proportion"),
+            True,
+            _in_queues(plain),
+        ),
     }
     gangs = {
         "a gang in a hard domain": (None, True, gang(_MEMBERS, hard(3), **_MEMBER)),
@@ -72,10 +79,19 @@ def _tree(racks):
             yield hypernode(f"{tier}-{index}", tier, *children)
 
 
-def _packing_config():
+def _packing_config(*more):
     config = yaml.safe_load(default_config_text())
     config["tiers"].insert(2, {"plugins": [{"name": "network-topology-aware"}]})
+    config["tiers"][0]["plugins"] += [{"name": name} for name in more]
     return config
+
+
+def _in_queues(pods):
+    """Dealt in turn, so the order of the queues changes with every pod."""
+    queued = copy.deepcopy(pods)
+    for number, each in enumerate(queued):
+        each["metadata"]["annotations"] = each["metadata"]["annotations"] | {QUEUE: f"q{number % _QUEUES}"}
+    return [*(team(f"q{number}", weight=1 + number % 5) for number in range(_QUEUES)), *queued]
 
 
 def _seconds(planner, arriving):

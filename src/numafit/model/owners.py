@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from msgspec import structs
 
+from numafit.model.moves import MovePolicy
 from numafit.model.pod import Phase, Pod
 
 SET_LABEL = "leaderworkerset.sigs.k8s.io/name"  # a LeaderWorkerSet owns its pods through StatefulSets
@@ -33,6 +34,15 @@ _BY_KIND = {kind: fate for fate, kinds in _OWNERS.items() for kind in kinds.spli
 
 def comeback(pod: Pod) -> Comeback:
     return _BY_KIND.get(pod.owner.partition("/")[0], Comeback.UNKNOWN)
+
+
+def move_policy(pod: Pod) -> MovePolicy:
+    """A Job counts an eviction as a failure and may give up, so its pods must say that they can bear it."""
+    fate = comeback(pod)
+    if pod.move is None:
+        return MovePolicy.EVICT if fate is Comeback.REPLACED else MovePolicy.NEVER
+    stays_away = fate in (Comeback.NEVER, Comeback.WITH_NODE)
+    return MovePolicy.NEVER if pod.move is MovePolicy.EVICT and stays_away else pod.move
 
 
 def deployment_of(owner: str, labels: Mapping[str, str]) -> str:

@@ -34,6 +34,7 @@ def evidence(*manifests, down=(), **changes):
         pods=tuple(cluster.pods.values()),
         devices=cluster.ledger.devices,
         queues=cluster.quota.queues,
+        move_orders=tuple(cluster.moves.orders.values()),
         own_pods=REPLICAS,
         has_crd=True,
         leases=(Leadership("ns", "numafit", "s-1"),),

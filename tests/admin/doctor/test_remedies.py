@@ -147,6 +147,12 @@ def upgrade(site):
     kubelet_model.NEWEST_RELEASE = (1, 99)
 
 
+def move_order(name, phase):
+    spec = {"pod": {"namespace": "default", "name": "p", "uid": "default/p"}}
+    head = {"apiVersion": "numafit.io/v1alpha1", "kind": "MoveOrder", "metadata": {"name": name}}
+    return head | {"spec": spec, "status": {"phase": phase}}
+
+
 def gpu_slice(attributes, **details):
     return dra.resource_slice("node", [dra.device("gpu", attributes)], **details)
 
@@ -161,6 +167,7 @@ def resized(cpus, placed="1-2", **more):
 # mends the cause that they find there.
 STEPS = {
     r"create the queue (\w+)": lambda site, name: site.others.append(team(name)),
+    r"`numafit defrag \S+ --apply`": lambda site: site.others.append(move_order("later", "Pending")),
     r"drain the node": change(drained=True),
     r"set the kubelet's (\w+) to ([\w-]+)": lambda site, key, value: site.kubelet.update({key: value}),
     r"set the kubelet's reservedSystemCPUs": lambda site: site.kubelet.update(reservedSystemCPUs="0"),
@@ -237,6 +244,7 @@ CASES = [
     ("resized", {"others": [resized(4)]}),
     ("resized", {"others": [resized(20, unmet="app has fewer CPUs of its own than its limit; make it smaller")]}),
     ("queues", {"others": [team("vision", parent="lab")]}),
+    ("dropped-moves", {"others": [pod("p", 100), move_order("first", "Dropped")]}),
     ("nri", {"agent": {"enforcement": "cgroup"}}),
     ("reserved", {"kubelet": {}}),
     ("devices", {"hardware": {"devices": [0, 1]}}),

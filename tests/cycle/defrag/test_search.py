@@ -179,3 +179,9 @@ def test_explain_offers_the_same_plan():
     remedy = data("explain", "p", manifests=objects)["remedies"][-1]
     assert remedy["text"].endswith("by `numafit defrag default/p --apply`")
     assert [(it["pod"][8:], it["how"], (it["to"], *it["toCells"])) for it in remedy["moves"]] == moves(*objects)
+
+
+@pytest.mark.parametrize("marks", [{MOVE: "evict"}, {MOVE: "repin"}])
+def test_a_wish_that_cannot_hold_gets_a_warning(marks):
+    (warning,) = manifests.plan(*machines("a"), pod("p", annotations=marks))["p"]["warnings"]
+    assert warning.startswith("it will never be moved")

@@ -9,6 +9,7 @@ from numafit.admin.doctor.findings import Finding, Severity, not_ready, worst_fi
 from numafit.cycle.cache.cluster import DEFAULT_QUEUE
 from numafit.kube.leases import election_name
 from numafit.model.batch import ROOT_QUEUE
+from numafit.model.moves import OrderPhase
 from numafit.model.placement import Mode
 from numafit.render.text import counted, some_of
 
@@ -20,7 +21,7 @@ _POLICIES = {
 
 def check_cluster(evidence: Evidence) -> tuple[Finding, ...]:
     checks = (_scheduler, _reports, _versions, _admission, _bypassed, check_claims, _queues, _waiting, _network)
-    return worst_first(finding for check in (*checks, _unread) for finding in check(evidence))
+    return worst_first(finding for check in (*checks, _moves, _unread) for finding in check(evidence))
 
 
 def _scheduler(evidence: Evidence) -> Iterator[Finding]:
@@ -104,6 +105,19 @@ def _queues(evidence: Evidence) -> Iterator[Finding]:
     if missing := sorted(named - evidence.queues.keys() - {"", ROOT_QUEUE, DEFAULT_QUEUE}):
         text = f"pods or queues name a queue that does not exist, and so has no limit: {some_of(missing)}"
         yield Finding(Severity.WARNING, "queues", text, f"create the queue {missing[0]}, or correct the name")
+
+
+def _moves(evidence: Evidence) -> Iterator[Finding]:
+    waiting = {pod.uid for pod in evidence.pods if not pod.node}
+    latest = {order.pod_uid: order for order in sorted(evidence.move_orders, key=lambda order: order.created)}
+    for order in (order for uid, order in latest.items() if uid in waiting):
+        if order.phase is OrderPhase.DROPPED:
+            text = f"the moves for {order.pod_key} were dropped: {order.message}"
+            yield Finding(
+                Severity.WARNING, "dropped-moves", text, f"run `numafit defrag {order.pod_key} --apply` again"
+            )
+        elif order.phase is not OrderPhase.DONE:
+            yield Finding(Severity.NOTE, "moves", f"the MoveOrder {order.name} for {order.pod_key} is {order.phase}")
 
 
 def _waiting(evidence: Evidence) -> Iterator[Finding]:

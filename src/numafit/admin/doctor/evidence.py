@@ -5,6 +5,7 @@ from msgspec import Struct
 from numafit.engine.allocators.dra.books import DeviceBooks
 from numafit.engine.nodes.node_info import NodeInfo
 from numafit.model.batch import Queue
+from numafit.model.moves import MoveOrder
 from numafit.model.pod import Pod
 
 
@@ -40,4 +41,5 @@ class Evidence(Struct, frozen=True, kw_only=True):
     admission_policies: frozenset[str] | None  # the names of their bindings
     has_webhook: bool | None
     unread: tuple[str, ...]  # objects that could not be read, and kinds that could not be listed
+    move_orders: tuple[MoveOrder, ...] = ()
     network_faults: tuple[str, ...] = ()  # in the tree of HyperNodes

@@ -12,6 +12,7 @@ from numafit.kube.inventory import has_run_out
 from numafit.kube.leases import SCHEDULER_LABEL, SCHEDULER_NAMES, election_name
 from numafit.kube.resources import LEASES, NODE_TOPOLOGIES, PODS, Resource
 from numafit.model.batch import Queue
+from numafit.model.moves import MoveOrder
 from numafit.model.pod import Pod
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
@@ -45,6 +46,7 @@ async def survey(kubeconfig: Path | None, context: str | None, scheduler_names: 
         leases=None if LEASES in live.forbidden else tuple(map(_leadership, leases)),
         admission_policies=None if policies is None else frozenset(each["metadata"]["name"] for each in policies),
         has_webhook=None if webhooks is None else bool(webhooks),
+        move_orders=tuple(obj for _, obj in live.objects() if isinstance(obj, MoveOrder)),
         unread=tuple(live.warnings),
         network_faults=tuple(tree_faults(ledger.constraints.network)),
     )

@@ -8,6 +8,8 @@ from numafit.engine.constraints.node_counts import bump
 from numafit.engine.plugins.rules import Sharing
 from numafit.model.batch import ROOT_QUEUE, Queue
 
+QueueRank = tuple[int, list[tuple[float, bool]]]
+
 
 class QueueTree:
     """The queues with what follows from them. It is built again whenever one of them changes."""
@@ -33,6 +35,7 @@ class QueueTree:
             self.limits[name] |= lower
         self._deserved: ByQueue | None = None
         self._shares: dict[str, tuple[float, bool]] = {}
+        self._ranks: dict[str, QueueRank] = {}
 
     def chain(self, name: str) -> tuple[str, ...]:
         return self._chains.get(name) or (name, ROOT_QUEUE)
@@ -48,10 +51,13 @@ class QueueTree:
             for resource, amount in charge.items():
                 bump(self._used[name], resource, sign * amount)
             self._shares.pop(name, None)
+            self._ranks.pop(name, None)
+        if self._sharing and self._sharing.nested:
+            self._ranks.clear()
 
     def outdate_shares(self) -> None:
         if self._sharing and self._sharing.by_weight:
-            self._deserved, self._shares = None, {}
+            self._deserved, self._shares, self._ranks = None, {}, {}
 
     @property
     def deserved(self) -> ByQueue:
@@ -71,8 +77,11 @@ class QueueTree:
             self._shares[name] = max(parts, default=1), not parts
         return self._shares[name]
 
-    def rank(self, name: str) -> tuple[int, list[tuple[float, bool]]]:
+    def rank(self, name: str) -> QueueRank:
         """Lower goes first: by priority, and then by share, from the top of the hierarchy down."""
+        return self._ranks.get(name) or self._ranks.setdefault(name, self._rank(name))
+
+    def _rank(self, name: str) -> QueueRank:
         if not (self._sharing and self._sharing.orders and name in self.queues):
             return 0, []
         chain = self._chains[name][-2::-1] if self._sharing.nested else (name,)

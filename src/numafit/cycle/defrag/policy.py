@@ -8,22 +8,13 @@ from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.preemption.policy import FREE, Cost, GuardedPolicy
 from numafit.cycle.repins import can_repin
 from numafit.model.moves import MovePolicy
-from numafit.model.owners import Comeback, comeback
+from numafit.model.owners import move_policy
 from numafit.model.placement import Mode
 from numafit.model.pod import GangRole, Pod
 from numafit.model.resources import CPU
 
 _EVICTION = 2**33  # more than any difference of priorities
 _A_MILLICORE = 1e-5  # so that size decides among pods of one priority
-
-
-def move_policy(pod: Pod) -> MovePolicy:
-    """A Job counts an eviction as a failure and may give up, so its pods must say that they can bear it."""
-    fate = comeback(pod)
-    if pod.move is None:
-        return MovePolicy.EVICT if fate is Comeback.REPLACED else MovePolicy.NEVER
-    stays_away = fate in (Comeback.NEVER, Comeback.WITH_NODE)
-    return MovePolicy.NEVER if pod.move is MovePolicy.EVICT and stays_away else pod.move
 
 
 class Movable(GuardedPolicy):

@@ -29,12 +29,16 @@ class Relief(Struct, frozen=True):
 
 
 def propose_moves(
-    cluster: Cluster, waiting: Iterable[Pod], most: int = MOST_MOVES, *, first_only: bool = False
+    cluster: Cluster,
+    waiting: Iterable[Pod],
+    most: int = MOST_MOVES,
+    *,
+    steps: float = SEARCH_STEPS,
+    first_only: bool = False,
 ) -> list[Relief]:
     """Each plan builds on those before it, and has at most `most` moves. Pods that fit as it is are left out."""
     found, answered = list[Relief](), set[str]()
     refused: dict[Hashable, str] = {}
-    steps = float(SEARCH_STEPS)
     with cluster.overlay():
         for pod in sorted(waiting, key=lambda pod: (-(pod.priority or 0), pod.created, cluster.queue.pods[pod.uid])):
             if pod.uid in answered or pod.uid in cluster.ledger.node_of:

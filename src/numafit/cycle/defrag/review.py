@@ -3,13 +3,14 @@
 from msgspec import Struct
 
 from numafit.cycle.cache.cluster import Cluster
-from numafit.cycle.defrag.policy import Movable, move_policy
+from numafit.cycle.defrag.policy import Movable
 from numafit.cycle.defrag.proposal import propose_moves
 from numafit.cycle.defrag.trial import Mover, try_moves
 from numafit.cycle.gangs.admission import admit
 from numafit.cycle.placement.gang import place_gang
 from numafit.cycle.placement.state import CycleState
 from numafit.model.moves import MoveOrder, MovePlan, OrderPhase
+from numafit.model.owners import move_policy
 from numafit.model.pod import Pod
 
 

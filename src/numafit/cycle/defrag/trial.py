@@ -5,14 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct, structs
 
 from numafit.cycle.cache.cluster import Cluster
-from numafit.cycle.defrag.policy import move_policy
 from numafit.cycle.gangs.admission import Gang
 from numafit.cycle.placement.gang import place_gang
 from numafit.cycle.placement.state import Assignment, CycleState, assume, fit_at
 from numafit.engine.nodes.ledger import Ledger
 from numafit.engine.search.search import Choice
 from numafit.model.moves import MovePlan, MovePolicy, Place, PodMove
-from numafit.model.owners import successor
+from numafit.model.owners import move_policy, successor
 from numafit.model.placement import Placement
 from numafit.model.pod import Phase, Pod
 from numafit.model.resources import CPU, MEMORY

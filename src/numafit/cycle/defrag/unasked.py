@@ -6,6 +6,8 @@ from numafit.cycle.defrag.search import MOST_MOVES
 from numafit.model.pod import Pod
 from numafit.model.refusal import Reason
 
+_STEPS = 2000  # it searches again and again while pods wait
+
 
 def overdue(cluster: Cluster) -> list[Pod]:
     """Those that have waited long enough, if the rate allows a move. One that preempts is about to have its room."""
@@ -19,7 +21,9 @@ def overdue(cluster: Cluster) -> list[Pod]:
 
 
 def next_relief(cluster: Cluster) -> Relief | None:
-    reliefs = propose_moves(cluster, overdue(cluster), min(MOST_MOVES, _allowance(cluster)), first_only=True)
+    reliefs = propose_moves(
+        cluster, overdue(cluster), min(MOST_MOVES, _allowance(cluster)), steps=_STEPS, first_only=True
+    )
     return next((each for each in reliefs if each.plan.moves), None)
 
 

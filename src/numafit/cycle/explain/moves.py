@@ -10,7 +10,7 @@ from numafit.cycle.placement.state import CycleState
 from numafit.cycle.preemption.plan import plan_preemption
 from numafit.cycle.preemption.policy import EvictionPolicy
 from numafit.engine.search.budget import Budget
-from numafit.model.owners import deployment_of
+from numafit.model.owners import workload_of
 from numafit.model.pod import Phase, Pod
 
 
@@ -29,13 +29,14 @@ def moving_others(case: Case) -> Iterator[Remedy]:
 def stuck_rollout(case: Case) -> Iterator[Remedy]:
     """A rolling update ends an old replica only once a new one runs, and the new one needs an old one's room."""
     cluster, pod = case.cluster, case.pod
-    if not (name := deployment_of(pod.owner, pod.labels)):
+    kind, _, name = (workload := workload_of(pod)).partition("/")
+    if kind != "Deployment":
         return
     older = {
         other.uid
         for other in cluster.pods.values()
         if other.namespace == pod.namespace and other.owner != pod.owner and not other.terminating
-        if other.uid in cluster.ledger.node_of and deployment_of(other.owner, other.labels) == name
+        if other.uid in cluster.ledger.node_of and workload_of(other) == workload
     }
 
     def policy() -> EvictionPolicy:

@@ -125,5 +125,5 @@ class Attempt:
         if self.refused or not self._diagnosed:
             return UNDIAGNOSED
         groups = diagnose(search)
-        reason = groups[0].refusal.reason if groups else Reason.NO_NODES
+        reason = max(groups, key=lambda group: group.count).refusal.reason if groups else Reason.NO_NODES
         return FitError(reason, message(groups, len(search.arrays.entries)))

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from numafit.cycle.cache.cluster import DEFAULT_QUEUE, Cluster
 from numafit.engine.nodes.state import NodeState
+from numafit.model.moves import MovePolicy
+from numafit.model.owners import move_policy
 from numafit.model.placement import Mode, Placement
 from numafit.model.pod import Dialect, Pod
 from numafit.model.report import Feature
@@ -17,6 +19,12 @@ def placement_warnings(cluster: Cluster, pod: Pod, state: NodeState | None, plac
     yield from pod.notes
     if pod.queue and pod.queue != DEFAULT_QUEUE and pod.queue not in cluster.quota.queues:
         yield f"its Queue {pod.queue} is missing, and in a cluster no Volcano Job of it would start; create the Queue"
+    if pod.move is MovePolicy.EVICT and move_policy(pod) is MovePolicy.NEVER:
+        yield "it will never be moved, since no controller would bring it back on another node"
+    if pod.move is MovePolicy.REPIN and not (
+        pod.request.alignment.bind and placement.mode is Mode.PIN and not pod.claims
+    ):
+        yield "it will never be moved, since only a pod with a binding and no claim, on a pin node, can be repinned"
     if pod.group:
         yield from _no_domains(cluster, pod)
     if pod.request.alignment.bind and state:

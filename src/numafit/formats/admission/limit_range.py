@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct, field
 
 from numafit.formats.admission.refusal import refused
-from numafit.formats.core.request import ContainerSpec, ResourceSpec
-from numafit.formats.core.request import _pod_total as pod_total
+from numafit.formats.core.request import ContainerSpec, ResourceSpec, pod_total
 from numafit.formats.parsing.schema import Document, Metadata, convert, resource_list
 from numafit.model.request import Role
 from numafit.model.resources import Quantity, format_amount, parse_quantity

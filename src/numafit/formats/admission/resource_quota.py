@@ -5,7 +5,7 @@ from functools import lru_cache
 from msgspec import Struct, field
 
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
-from numafit.formats.core.request import _pod_total as pod_total
+from numafit.formats.core.request import pod_total
 from numafit.formats.core.selectors import one_of
 from numafit.formats.parsing.schema import Document, Metadata, convert, resource_list
 from numafit.model.constraints import NOTHING, ClaimSpec, Operator, Requirement

@@ -79,8 +79,8 @@ def read_request(spec: ResourceSpec, status: ResourceStatus, resize: str = "") -
     if len({container.name for container in containers}) < len(containers):
         raise InputError("spec.containers: two containers have the same name; rename one")
 
-    total = _pod_total(charged)
-    pending = {name: total[name] - held for name, held in _pod_total(allocated).items()} if actual else {}
+    total = pod_total(charged)
+    pending = {name: total[name] - held for name, held in pod_total(allocated).items()} if actual else {}
     qos = _qos(asks_nothing, all(container.guaranteed for container in containers))
     overhead = resource_list(spec.overhead, "spec.overhead")
     pod_level: _Totals = {}
@@ -176,7 +176,7 @@ def _while_resizing(requests: _Totals, status: ContainerStatus | ResourceStatus)
     return largest
 
 
-def _pod_total(containers: Iterable[tuple[Role, _Totals]]) -> _Totals:
+def pod_total(containers: Iterable[tuple[Role, _Totals]]) -> _Totals:
     """What runs together, or the largest plain init container with the sidecars before it."""
     running: _Totals = {}
     peak: _Totals = {}
