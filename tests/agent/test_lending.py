@@ -113,7 +113,7 @@ async def test_idle_time_is_counted_by_pod_and_reported_once_a_minute_at_most(ri
         """The borrower runs on CPU 2, and the lender on CPU 3."""
         clock[0] += seconds
         busy.update({cpu: busy[cpu] + seconds for cpu in busy_cpus})
-        lines = (f"cpu{cpu} {spent * 100} 0 0 {(clock[0] - spent) * 100} 0 0 0" for cpu, spent in busy.items())
+        lines = (f"cpu{cpu} {spent * 100} 0 0 {(clock[0] - spent) * 100} 0 0 0 0" for cpu, spent in busy.items())
         write_files(rig.node.paths.procfs, {"stat": "\n".join(lines)})
         for group, spent in (("batch", None), busy[2]), (("lender", "app"), busy[3]):
             write_files(rig.node.folder("cpu", rig.node.groups[group]), {"cpu.stat": f"usage_usec {spent * 10**6}"})

@@ -20,6 +20,7 @@ _LEAST_STEP, _STEPS_IN_A_NODE = 500, 16  # millicores
 class _Reading(NamedTuple):
     cpus: Mapping[int, CpuTicks]
     used: Mapping[str, float]  # CPU seconds, by cgroup
+    time: float = 0
 
 
 class IdleMeter:
@@ -71,7 +72,7 @@ class IdleMeter:
 
         def ticks(cpus: CpuSet) -> CpuTicks:
             pairs = [(last.cpus[cpu], now.cpus[cpu]) for cpu in ids_of(cpus) if cpu in last.cpus and cpu in now.cpus]
-            return CpuTicks(sum(b.busy - a.busy for a, b in pairs), max(0, sum(b.idle - a.idle for a, b in pairs)))
+            return CpuTicks(max(0, sum(b.idle - a.idle for a, b in pairs)), sum(b.lost - a.lost for a, b in pairs))
 
         def used(groups: Iterable[str]) -> float:
             return sum(
@@ -85,7 +86,8 @@ class IdleMeter:
             total, spent = before.get(uid, CpuTime()), ticks(owned.get(uid, 0))
             if uid in before:
                 # cgroup v2 does not count time by CPU, so what ran there beside the owner is taken to be borrowers.
-                lent = min(borrowed, max(0, spent.busy - used(lenders[uid]))) if uid in lenders else 0
+                busy = (now.time - last.time) * owned.get(uid, 0).bit_count() - sum(spent)
+                lent = min(borrowed, max(0, busy - used(lenders[uid]))) if uid in lenders else 0
                 took = used([borrowers[uid]]) if uid in borrowers else 0
                 total = CpuTime(total.idle + spent.idle, total.lent + lent, total.borrowed + took)
             self.totals[uid] = total
@@ -93,4 +95,4 @@ class IdleMeter:
     def _read(self, paths: Iterable[str]) -> _Reading:
         totals = {path: cpu_totals(self._controller.survey.cgroups, path) for path in paths}
         used = {path: each.seconds for path, each in totals.items() if each and each.seconds is not None}
-        return _Reading(cpu_ticks(self._controller.paths.procfs), used)
+        return _Reading(cpu_ticks(self._controller.paths.procfs), used, monotonic())

@@ -18,15 +18,15 @@ _CELL_UNRECLAIMABLE = ("Active(anon)", "Inactive(anon)", "Unevictable", "SUnrecl
 _V2_UNRECLAIMABLE = ("active_anon", "inactive_anon", "unevictable", "slab_unreclaimable", "kernel_stack", "pagetables")
 _V1_UNRECLAIMABLE = ("hierarchical_anon", "hierarchical_unevictable")
 _MEMINFO = re.compile(r"(\S+):\s+(\d+) kB")
-_CPU_LINE = re.compile(r"^cpu(\d+) (\d+) (\d+) (\d+) (\d+) (\d+)", re.MULTILINE)
+_CPU_LINE = re.compile(r"^cpu(\d+) \d+ \d+ \d+ (\d+) (\d+) (\d+) (\d+) (\d+)", re.MULTILINE)
 _PER_CELL = re.compile(r"N(\d+)=(\d+)")
 
 
 class CpuTicks(NamedTuple):
-    """In seconds. Interrupts and stolen time are in neither."""
+    """In seconds. Tasks had the rest: the kernel's own count of that is sampled, and loses ticks in a guest."""
 
-    busy: float
     idle: float
+    lost: float  # to interrupts and the hypervisor
 
 
 def cpu_ticks(procfs: Path) -> dict[int, CpuTicks]:
@@ -34,8 +34,8 @@ def cpu_ticks(procfs: Path) -> dict[int, CpuTicks]:
     found, unit = {}, os.sysconf("SC_CLK_TCK")
     with suppress(OSError):
         for cpu, *fields in _CPU_LINE.findall((procfs / "stat").read_text()):
-            user, nice, system, idle, waiting = (int(field) / unit for field in fields)
-            found[int(cpu)] = CpuTicks(user + nice + system, idle + waiting)
+            idle, waiting, *lost = (int(field) / unit for field in fields)
+            found[int(cpu)] = CpuTicks(idle + waiting, sum(lost))
     return found
 
 
