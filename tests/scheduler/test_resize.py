@@ -46,3 +46,15 @@ def test_cpus_that_were_given_up_stay_held_through_a_kill_until_the_agent_confir
     live.api.patch(topology("m"), {"status": {"pods": reported(shrunk)}})
     assert not exclusive_cpus(live.bound("next")) & exclusive_cpus(shrunk)
     assert "initContainers" not in placement_of(live.pod("db"))
+
+
+def test_an_old_agent_is_sent_no_change_until_it_is_upgraded(live):
+    live.add_machine(status={"agent": {"enforcement": "nri"}})
+    live.create(heartbeat("m", 600), pod("db", 2))
+    live.start()
+    resize(live.api, before := live.bound("db"), 4)
+    assert "upgrade the agent" in live.event("db", "PolicyNotMet")["note"]
+    assert placement_of(live.pod("db")) == placement_of(before)
+    live.api.patch(topology("m"), {"status": {"agent": {"features": ["repin"]}}})
+    grown = revised(live, "db", 1)
+    assert (exclusive_cpus(grown).bit_count(), condition(grown, POLICY_MET)["status"]) == (4, "True")

@@ -82,7 +82,9 @@ POD_KEYS = keyed(
     dict.fromkeys((ack.SCHEDULER, ack.CPU_POLICY, ack.RESULT), READ),
     {
         ack.TOPOLOGY_SPEC: _TOPOLOGY_SPEC,
-        "koordinator.sh/memoryLocality": Unmet("pages are never moved; a strict policy keeps them in the pod's cells"),
+        "koordinator.sh/memoryLocality": Unmet(
+            "pages move only with their pod; a strict policy keeps them in the pod's cells"
+        ),
     },
     dict.fromkeys((koordinator.QOS_LABEL, koordinator.RESULT, koordinator.GROUP_LABEL), READ),
     dict.fromkeys((koordinator.NOT_PREEMPTIBLE, koordinator.QUOTA_PREEMPTIBLE, koordinator.PREEMPTION_POLICY), READ),
