@@ -4,6 +4,8 @@ import pytest
 
 from numafit.model.errors import InputError
 from tests.support.commands import data, invoke, prose, run
+from tests.support.manifests import STATIC, machine
+from tests.support.workloads import nodes, stored_pod, workload
 
 NAMES = ["topology-blind", "volcano", "nova-pci", "best-fit", "numafit"]
 ONE_NODE = "cpu_milli,memory_mib,gpu\n32000,65536,2\n"  # two cells of 16 CPUs and a GPU
@@ -118,3 +120,37 @@ def test_misuse(arguments, message):
 def test_a_trace_that_fits_nowhere_exits_2(files):
     done = run(*files((64, 0)))
     assert done.returncode == 2 and done.stderr.startswith("error: no pod of the trace fits an empty node")
+
+
+GPU_NODE = machine("a", cpus=8, devices=[0, 1], reservedSystemCPUs="0", **STATIC)
+
+
+def test_a_snapshot_s_pods_are_replayed_on_its_emptied_machines():
+    running = [stored_pod(f"p{index}", "", "a", 5, gpus=1) for index in (0, 1)]
+    others = (
+        stored_pod("logs", "DaemonSet/logs", "a", "500m"),
+        stored_pod("huge", "", "", 9),
+        stored_pod("third", "", "", 4),
+    )
+    report = data("simulate", manifests=[GPU_NODE, *running, *others])
+    assert [report[key] for key in ("nodes", "cpus", "devices", "tracePods", "leftOut")] == [1, 14.5, 2, 4, 1]
+    found = {each["name"]: (each["refused"], each["kubeletRejections"]) for each in report["results"]}
+    assert (found["numafit"], found["topology-blind"]) == ((1, 0), (0, 1))
+
+
+def test_a_demand_repeats_a_snapshot_s_pods_and_they_keep_their_node_rules():
+    selective = workload("Deployment", 1, 2, pods={"nodeSelector": {"kubernetes.io/hostname": "b"}})
+    (result,) = data("simulate", "--only", "numafit", "--demand", 100, manifests=[*nodes(8, "ab"), selective])[
+        "results"
+    ]
+    assert (result["runs"][0]["pods"], result["refused"], result["cpusPercent"]) == (8, 4, 50)
+
+
+def test_a_trace_can_run_on_a_snapshot_s_machines(files, tmp_path):
+    (tmp_path / "snapshot.txt").write_text(json.dumps(GPU_NODE), encoding="utf-16")
+    words = *files((8, 1), (8, 1))[:3], "--nodes", tmp_path / "snapshot.txt", "--only", "numafit"
+    assert results(*words)["numafit"]["devicesPercent"] == 50
+    with pytest.raises(InputError, match="a snapshot has its own settings"):
+        invoke(*words, "--mode", "pin")
+    with pytest.raises(InputError, match="no pod to replay"):
+        invoke("simulate", manifests=[GPU_NODE])

@@ -51,7 +51,6 @@ def decisions(answers):
     for name in ("plan", "plan with tiers"):
         for entry in answers[name]["pods"]:
             entry.pop("message", None)
-            entry.pop("workload", None)  # a later field
     return answers
 
 

@@ -1,20 +1,34 @@
 """A live cluster as one List, on which the planner decides as the live scheduler does."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from numafit.admin.live import LiveCluster
+from numafit.admin.snapshot_fields import reduced
 from numafit.formats.annotations.markers import AGENT_DOWN, NOTE
 from numafit.kube.client import Object
+from numafit.kube.resources import Resource
 from numafit.model.node import Node
 from numafit.model.pod import Pod
 from numafit.model.report import NodeReport
 
+_ADMISSION = (
+    Resource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses"),
+    Resource("v1", "LimitRange", "limitranges"),
+    Resource("v1", "ResourceQuota", "resourcequotas"),
+)
 _SET_ASIDE = "waits for another scheduler; it is marked as deleted here, so that a plan does not place it"
 
 
-def snapshot(live: LiveCluster, scheduler_names: Collection[str]) -> tuple[Object, list[str]]:
+async def admission_objects(live: LiveCluster) -> list[Object]:
+    """The scheduler has no use for them, but a plan applies them to the manifests that are added to a snapshot."""
+    return [reduced(each) for resource in _ADMISSION for each in await live.ask(resource, {}) or ()]
+
+
+def snapshot(
+    live: LiveCluster, scheduler_names: Collection[str], more: Iterable[Object] = ()
+) -> tuple[Object, list[str]]:
     """The List, and warnings."""
-    dead, items, foreign = live.dead_agents(), [], []
+    dead, items, foreign = live.dead_agents(), list(more), []
     sized = {obj.name for _, obj in live.objects() if isinstance(obj, Node) and obj.allocatable}
     for document, obj in live.objects():
         if isinstance(obj, NodeReport) and obj.name not in sized:

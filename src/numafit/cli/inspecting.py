@@ -62,12 +62,20 @@ def scheduled(
 
 def filled(files: list[str], config: Path | None, notice: "Callable[[Document], None] | None" = None) -> "Planner":
     """`notice` is called with each manifest."""
+    from numafit.host.files import read_documents
+
+    return filled_from(read_documents(files), config, notice)
+
+
+def filled_from(
+    documents: "Iterable[tuple[str, Document]]", config: Path | None, notice: "Callable[[Document], None] | None" = None
+) -> "Planner":
+    """Each manifest comes with the place where it stands."""
     import logging
 
     from numafit.formats.kinds import kind_of
     from numafit.formats.parsing.schema import at
     from numafit.formats.unused_fields import gaps
-    from numafit.host.files import read_documents
     from numafit.planner import Planner
     from numafit.planner.kinds import DEFINITIONS
 
@@ -81,7 +89,7 @@ def filled(files: list[str], config: Path | None, notice: "Callable[[Document], 
     logging.basicConfig(format="warning: %(message)s")
     planner, others, pods = Planner(_read_config(config)), [], 0
     planner.cluster.moves.now = time.time()
-    for where, given in read_documents(files):
+    for where, given in documents:
         if kind_of(given) in DEFINITIONS:  # first, so that a fault in what needs them is told with its place
             apply(where, given)
         else:

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from numafit.formats.parsing.schema import at
 from numafit.model.errors import InputError, shown
+from numafit.model.pod import Pod
 
 T = TypeVar("T")
 
@@ -28,7 +29,7 @@ _GROUPED = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
 class Size(Struct, frozen=True, order=True):
-    cpus: int
+    cpus: float  # whole, but for a snapshot's pods
     memory_mib: int
     gpus: int
 
@@ -37,6 +38,7 @@ class TracePod(Struct, frozen=True):
     size: Size
     created: float = 0.0  # seconds
     deleted: float = math.inf
+    pod: Pod | None = None  # a snapshot's; without it, a Guaranteed pod of that size
 
 
 def read_trace(data: bytes, source: str) -> list[TracePod]:

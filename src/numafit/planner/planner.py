@@ -184,6 +184,12 @@ class Planner:
         self._origins = {uid: node for uid, node in self._origins.items() if uid in cluster.queue.pods}
         return plan
 
+    def reconcile(self) -> None:
+        """Take out the pods of workloads that the files' own pods stand for, as `schedule` would, and place none."""
+        self._settle()
+        self._controllers.reconcile()
+        self._controllers.changed = True
+
     def _apply_pod(self, manifest: Document) -> Pod:
         pod, facts = self._admission.read(manifest)
         self.quotas.facts[pod.uid] = facts

@@ -49,11 +49,11 @@ class PlanRun:
         self.cluster = cluster
         self.lost: list[AffectedPod] = []
         self.made: list[str] = []  # UIDs
-        self.updates: dict[str, Pod] = {}  # by UID, what would replace a pod in place of its own like
         self.watchers: list[Callable[[Pod, int], None]] = []  # told when a pod takes a node (1) or leaves it (-1)
         self._rules, self._quotas = quotas, QuotaUse(quotas, cluster)
         self._cycle, self._turns, self._victims_return = Cycle(cluster, live=False), count(1), victims_return
         self._heirs: dict[str, str] = {}
+        self._updates: dict[str, Pod] = {}
         self._results = {
             uid: PlannedPod(cluster.pods[uid], moved_from=origins.get(uid, "")) for uid in cluster.queue.pods
         }
@@ -105,9 +105,17 @@ class PlanRun:
             self._gone(known, self.node(known))
             self.cluster.end(uid)
 
+    def renew(self, updates: dict[str, Pod]) -> None:
+        """By UID, what replaces a pod in place of its own like. It holds for those that have been lost already."""
+        self._updates |= updates
+        for entry in filter(None, map(self._results.get, updates)):
+            if entry.moved_from:
+                self.end(entry.pod)
+                self.replace(entry.pod, entry.moved_from, "")
+
     def replace(self, pod: Pod, node: str, fate: str) -> None:
         """For a pod that has ended. `fate` says how, should nothing bring it back."""
-        if update := self.updates.pop(pod.uid, None):
+        if update := self._updates.pop(pod.uid, None):
             self._heirs[pod.uid] = update.uid
             self.create(update, node)
         elif heir := heir_of(pod):

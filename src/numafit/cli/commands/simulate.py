@@ -11,8 +11,12 @@ from numafit.cli.output import Output, OutputOption, console, print_data
 from numafit.model.errors import InputError, shown
 
 if TYPE_CHECKING:
+    from numafit.cycle.cache.cluster import Cluster
+    from numafit.formats.trace import TracePod
+    from numafit.model.dra import DraObject
     from numafit.planner.simulation.comparison import Comparison, Report
     from numafit.planner.simulation.contenders import Contender
+    from numafit.planner.simulation.fleet import AnyFleet, Setup
 
 _DEMAND = 130
 
@@ -35,9 +39,15 @@ class ModeChoice(StrEnum):
 
 def command(
     trace: Annotated[
-        str | None, typer.Option("--trace", "-f", metavar="CSV", help="Pods; - is standard input. Default: built in.")
+        str | None,
+        typer.Option(
+            "--trace", "-f", metavar="FILE", help="Pods as CSV, or a snapshot; - is standard input. Default: built in."
+        ),
     ] = None,
-    nodes: Annotated[str | None, typer.Option(metavar="CSV", help="Nodes. Default: a built-in fleet.")] = None,
+    nodes: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Nodes as CSV, or a snapshot. Default: the pods' snapshot, or built in."),
+    ] = None,
     thin: Annotated[int, typer.Option(min=1, metavar="N", help="Keep one node in N, evenly over all sizes.")] = 1,
     config: Annotated[
         list[Path] | None, typer.Option(help="A scheduler configuration to compare as well. Repeatable.")
@@ -61,34 +71,80 @@ def command(
     seed: Annotated[int | None, typer.Option(min=0, help="The seed of the first shuffled order.")] = None,
     output: OutputOption = Output.TEXT,
 ) -> None:
-    """Replay a trace of pods on a fleet, and compare how several schedulers fill it.
+    """Replay a trace or a snapshot, and compare how several schedulers fill the fleet.
 
     A trace with deletion times is replayed as recorded, unless --demand, --orders or --seed asks for a shuffle.
     """
-    from numafit.formats.trace import read_nodes, read_trace
-    from numafit.host.files import STDIN, read_file
+    from numafit.host.files import STDIN
     from numafit.model import request
     from numafit.planner.simulation.arrivals import has_departures
     from numafit.planner.simulation.comparison import Comparison, Fill
-    from numafit.planner.simulation.fleet import Fleet, Setup
-    from numafit.planner.simulation.synthetic import synthetic_nodes, synthetic_trace
+    from numafit.planner.simulation.fleet import Setup
     from numafit.planner.simulation.view import draw_report
 
     if trace == nodes == STDIN:
         raise InputError("--trace and --nodes cannot both be standard input; give a file for one of them")
     contenders = _contenders(only or [], config or [])
-    pods = synthetic_trace() if trace is None else read_trace(read_file(trace), trace)
-    sizes = synthetic_nodes() if nodes is None else read_nodes(read_file(nodes), nodes)
     setup = Setup(request.Policy(policy), layout is Layout.SKEWED, mode is ModeChoice.PIN, static_memory)
+    fleet, pods = _inputs(trace, nodes, setup, thin)
     fill = None
     if not has_departures(pods) or (demand, orders, seed) != (None, None, None):
-        fill = Fill((demand or _DEMAND) / 100, range(seed or 0, (seed or 0) + (orders or 1)))
-    report = _run(Comparison(Fleet(sizes, setup, thin), pods, fill), contenders)
+        repeat = bool(demand and pods and pods[0].pod)
+        fill = Fill((demand or _DEMAND) / 100, range(seed or 0, (seed or 0) + (orders or 1)), repeat)
+    report = _run(Comparison(fleet, pods, fill), contenders)
     if output is Output.TEXT:
         screen = console()
         screen.print(draw_report(report, screen.width, ascii_only=screen.options.ascii_only))
     else:
         print_data(report, output)
+
+
+def _inputs(trace: str | None, nodes: str | None, setup: "Setup", thin: int) -> "tuple[AnyFleet, list[TracePod]]":
+    from msgspec import structs
+
+    from numafit.formats.trace import read_nodes, read_trace
+    from numafit.planner.simulation.fleet import Fleet, Setup
+    from numafit.planner.simulation.snapshot import SnapshotFleet
+    from numafit.planner.simulation.synthetic import synthetic_nodes, synthetic_trace
+
+    pods, machines = _source(trace), _source(nodes)
+    if isinstance(pods, tuple) and nodes is None:
+        machines = pods
+    if not isinstance(machines, tuple):
+        if isinstance(pods, tuple):
+            raise InputError("a snapshot's pods need the labels and taints of real nodes; give --nodes a snapshot too")
+        sizes = synthetic_nodes() if machines is None else read_nodes(machines, str(nodes))
+        return Fleet(sizes, setup, thin), synthetic_trace() if pods is None else read_trace(pods, str(trace))
+    if setup != (Setup() if isinstance(pods, tuple) else Setup(setup.policy)):
+        flags = "--policy, " * isinstance(pods, tuple) + "--layout, --mode and --static-memory"
+        raise InputError(f"a snapshot has its own settings; leave out {flags}, and change the file instead")
+    fleet = SnapshotFleet(*machines, structs.replace(setup, snapshot=True), thin)
+    if isinstance(pods, tuple):
+        return fleet, fleet.trace_of(pods[0])
+    return fleet, synthetic_trace() if pods is None else read_trace(pods, str(trace))
+
+
+def _source(path: str | None) -> "bytes | tuple[Cluster, list[DraObject]] | None":
+    """A CSV file's content, or what a snapshot holds."""
+    from numafit.cli.inspecting import filled_from
+    from numafit.formats.dra import READERS
+    from numafit.formats.kinds import kind_of, read_object
+    from numafit.formats.parsing.documents import is_manifest, parse_documents
+    from numafit.host.files import read_documents, read_file
+    from numafit.model.dra import DraObject
+
+    if path is None:
+        return None
+    if Path(path).is_dir():
+        documents = list(read_documents([path]))
+    elif is_manifest(data := read_file(path)):
+        documents = list(parse_documents(data, path))
+    else:
+        return data
+    planner = filled_from(documents, None)
+    planner.reconcile()  # so that each workload's pods count once
+    devices = (read_object(each) for _, each in documents if kind_of(each) in READERS)
+    return planner.cluster, [each for each in devices if isinstance(each, DraObject)]
 
 
 def _contenders(only: list[str], configs: list[Path]) -> "list[Contender]":

@@ -1,9 +1,9 @@
 """`numafit snapshot`"""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
-from numafit.cli.inspecting import live, warn
+from numafit.cli.inspecting import warn
 from numafit.cli.options import DEFAULT_SCHEDULER, Context, IgnoredNamespace, Kubeconfig, SchedulerNames
 from numafit.cli.output import OUTPUT, print_data
 
@@ -21,8 +21,16 @@ def command(
     output: Annotated[SnapshotFormat, OUTPUT] = SnapshotFormat.YAML,
 ) -> None:
     """Print the whole live cluster as one file for `plan`, with only the fields that scheduling reads."""
-    from numafit.admin.snapshot import snapshot
+    import asyncio
 
-    document, warnings = snapshot(live(kubeconfig, context), scheduler_name or [DEFAULT_SCHEDULER])
+    from numafit.admin.live import open_cluster
+    from numafit.admin.snapshot import admission_objects, snapshot
+
+    async def take() -> tuple[dict[str, Any], list[str]]:
+        async with open_cluster(kubeconfig, context) as live:
+            document, warnings = snapshot(live, scheduler_name or [DEFAULT_SCHEDULER], await admission_objects(live))
+            return document, live.warnings + warnings
+
+    document, warnings = asyncio.run(take())
     warn(warnings)
     print_data(document, output)

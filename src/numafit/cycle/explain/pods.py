@@ -7,7 +7,7 @@ from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.explain.placed import Placed, explain_placed
 from numafit.cycle.explain.waiting import Waiting, explain_waiting
 from numafit.model.errors import InputError, shown
-from numafit.model.owners import SET_LABEL, deployment_of
+from numafit.model.owners import workload_of
 from numafit.model.pod import Pod
 
 _SHORT_NAMES = {
@@ -19,6 +19,11 @@ _SHORT_NAMES = {
     "Job": "vcjob",
     "PodGroup": "pg",
     "LeaderWorkerSet": "lws",
+    "CronJob": "cj",
+    "JobSet": "js",
+    "JobFlow": "jf",
+    "VirtualMachine": "vm",
+    "VirtualMachineInstance": "vmi",
 }
 _KINDS = {word: kind for kind, short in _SHORT_NAMES.items() for word in (kind.lower(), short)}
 
@@ -43,7 +48,8 @@ def find_pod(
     """
     by_key = {pod.key: pod for pod in pods}
     prefix, _, name = text.rpartition("/")
-    if text not in by_key and (kind := workload_kind(prefix)):
+    owners = {kind.lower(): kind for kind in {pod.owner.partition("/")[0] for pod in by_key.values()}}
+    if text not in by_key and (kind := workload_kind(prefix) or owners.get(prefix.lower())):
         own = [pod for pod in by_key.values() if not pod.ended and (kind, name) in _workloads(pod)]
         here = [pod for pod in own if pod.namespace == (namespace or usual_namespace)]
         if found := here or own * (not namespace and len({pod.namespace for pod in own}) == 1):
@@ -72,9 +78,9 @@ def workload_kind(word: str) -> str:
 
 
 def _workloads(pod: Pod) -> set[tuple[str, str]]:
-    kind, _, name = pod.owner.partition("/")
-    found = {(kind, name), ("Deployment", deployment_of(pod.owner, pod.labels)), ("PodGroup", pod.group)}
-    return {each for each in (*found, ("LeaderWorkerSet", pod.labels.get(SET_LABEL, ""))) if each[1]}
+    (kind, _, name), (top, _, top_name) = pod.owner.partition("/"), workload_of(pod).partition("/")
+    found = {(kind, name), (top, top_name), ("PodGroup", pod.group)}
+    return {each for each in found if each[1]}
 
 
 def closest(word: str, names: Iterable[str]) -> list[str]:

@@ -12,6 +12,8 @@ from numafit.formats.parsing.yamltext import MAX_DEPTH, TOO_DEEP, TextError, loa
 from numafit.model.errors import InputError, shown
 
 _JSON_START = re.compile(r'[\s\[]*\{\s*"')
+_MANIFEST_KEY = re.compile(r"""\b(apiVersion|kind|metadata)["']?:[\s"{]""")
+_LOOKED_AT = 1 << 16
 _SPACE = re.compile(r"\s*")
 _HELM_PULL = {"Pulled", "Digest"}  # `helm template oci://...` prints these two lines above the objects
 
@@ -23,6 +25,12 @@ def parse_documents(data: bytes, source: str) -> Iterator[tuple[str, dict[str, A
             yield from _objects(value, f"{source}, document {number}")
     except TextError as error:
         raise InputError(f"{source}, line {error.line}: {error}") from None
+
+
+def is_manifest(data: bytes) -> bool:
+    """Whether the file holds Kubernetes objects, and not a table."""
+    start = data[:_LOOKED_AT].decode(json.detect_encoding(data), errors="ignore")
+    return bool(_MANIFEST_KEY.search(start))
 
 
 def _decode(data: bytes) -> str:

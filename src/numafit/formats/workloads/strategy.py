@@ -36,6 +36,7 @@ class UpdateStrategy(Struct, frozen=True):
     replica_label: str = ""  # the pods with one value of it are replaced together; ALL_PODS makes them all one
     scales: bool = False  # it ends the replicas that are beyond its count
     held: str = ""  # why it replaces no pod by itself
+    renews: bool = False  # although it is held, a deleted pod comes back with the new template
 
     def limits(self, replicas: int) -> tuple[int, int]:
         """How many replicas there may be above the count, and how many below it may be available."""
@@ -76,7 +77,7 @@ def kept(_: Document) -> UpdateStrategy:
 
 
 def replica_set(_: Document) -> UpdateStrategy:
-    return UpdateStrategy("None", scales=True, held=_KEEPS)
+    return UpdateStrategy("None", scales=True, held=_KEEPS, renews=True)
 
 
 def deployment(document: Document) -> UpdateStrategy:
@@ -93,7 +94,9 @@ def stateful_set(document: Document) -> UpdateStrategy:
     in_order = one_of(spec.pod_management_policy or policies[0], policies, "spec.podManagementPolicy") == policies[0]
     name, held = _update_type(spec)
     _, unavailable = _limits(rolling, "spec.updateStrategy.rollingUpdate", 0, 1)
-    return UpdateStrategy(name, Identity.ORDINAL, 0, unavailable, rolling.partition, in_order, scales=True, held=held)
+    return UpdateStrategy(
+        name, Identity.ORDINAL, 0, unavailable, rolling.partition, in_order, scales=True, held=held, renews=bool(held)
+    )
 
 
 def daemon_set(document: Document) -> UpdateStrategy:

@@ -28,7 +28,7 @@ _VCPUS_PER_CPU = 10
 _MIB, _LOGS = 1 << 20, 50_000_000
 _PROCESSES_MIB = 248  # the launcher and its monitor, libvirt, QEMU and one I/O thread
 _CONSOLE_LOG = {CPU: "5m", MEMORY: "35M"}, {CPU: "15m", MEMORY: "60M"}
-_DISK = {CPU: "1m", MEMORY: "1M", _STORAGE: "50M"}, {CPU: "10m", MEMORY: "40M"}
+_DISK = {CPU: "1m", MEMORY: "1M"}, {CPU: "10m", MEMORY: "40M"}
 
 
 class _CpuFeature(Struct):
@@ -129,7 +129,7 @@ class _Instance(OwningObject):
 
 
 def instance(document: Document, surroundings: Surroundings) -> Iterator[Manifest]:
-    """Where no node runs KubeVirt yet, every node is taken to offer its labels and devices."""
+    """Where no node runs KubeVirt yet, every node is taken to offer its labels, devices and scratch space."""
     found = convert(document, _Instance)
     if found.status.phase in ("Succeeded", "Failed"):
         return
@@ -137,12 +137,16 @@ def instance(document: Document, surroundings: Surroundings) -> Iterator[Manifes
     installed = surroundings.has_label(SCHEDULABLE)
     requests, limits, guaranteed = at("spec.domain", _sizes, spec, _EVEN_CPUS in meta.annotations)
     limits |= Counter(each.device_name for each in (*devices.gpus, *devices.host_devices) if each.device_name)
-    limits |= dict.fromkeys(_own_devices(devices), 1) if installed else {}
+    if installed:
+        requests[_STORAGE] = requests.get(_STORAGE, 0) + _LOGS
+        limits |= {_STORAGE: limits[_STORAGE] + _LOGS} if _STORAGE in limits else {}
+        limits |= dict.fromkeys(_own_devices(devices), 1)
     claims = dict.fromkeys(each.claim_name for each in (*devices.gpus, *devices.host_devices) if each.claim_name)
     resources = {"requests": _written(requests), "limits": _written(limits), "claims": [{"name": c} for c in claims]}
 
     def helper(name: str, image: str, sizes: tuple[Document, Document]) -> Manifest:
-        return container(name, image, {**sizes[0], **sizes[1]} if guaranteed else sizes[0], sizes[1])
+        scratch = {_STORAGE: _LOGS} if installed and sizes is _DISK else {}
+        return container(name, image, {**sizes[guaranteed], **scratch}, sizes[1])
 
     disks = [helper(f"volume{v.name}", v.container_disk.image, _DISK) for v in spec.volumes if v.container_disk]
     logs = helper("guest-console-log", "", _CONSOLE_LOG) | {"restartPolicy": "Always"}
@@ -183,11 +187,8 @@ def _sizes(spec: _InstanceSpec, even: bool) -> tuple[dict[str, int], dict[str, i
         name = resource_name(f"{HUGEPAGES}{pages.page_size}")
         requests[name] = limits[name] = backed
     requests[MEMORY] = memory - backed + overhead * bool(pages or not domain.resources.overcommit_guest_overhead)
-    requests[_STORAGE] = requests.get(_STORAGE, 0) + _LOGS
     if MEMORY in limits:
         limits[MEMORY] += overhead - (backed if guest or not pages else limits[MEMORY])
-    if _STORAGE in limits:
-        limits[_STORAGE] += _LOGS
     return requests, limits, guaranteed
 
 

@@ -41,7 +41,8 @@ class Rolling:
         if self._in_place:
             self._unmade.clear()
             self._old = deque(sorted(self._old, key=lambda each: self._runs(each.old)))
-        run.updates |= update.kept
+        if update.strategy.renews:
+            run.renew(update.kept)
 
     @property
     def _is_pool(self) -> bool:

@@ -8,22 +8,25 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from numafit.formats.trace import Size, TracePod
+from numafit.model.pod import Pod
 
 
 class Arrival(Struct, frozen=True):
     size: Size
     demand: float  # for the busiest resource, as a share of the fleet, if this and every earlier pod were placed
     departed: tuple[int, ...] = ()  # the earlier arrivals that end just before it, by index
+    pod: Pod | None = None
 
 
-def shuffled(pods: Sequence[TracePod], total: Size, demand: float, seed: int) -> list[Arrival]:
-    """Pods that never leave, until they ask for `demand` of the fleet or the trace ends."""
-    order, load, arrivals = list(pods), _Load(total), []
-    random.Random(seed).shuffle(order)
-    for pod in order:
-        arrivals.append(Arrival(pod.size, load.add(pod.size, 1)))
-        if arrivals[-1].demand >= demand:
-            break
+def shuffled(pods: Sequence[TracePod], total: Size, demand: float, seed: int, rounds: int = 1) -> list[Arrival]:
+    """Pods that never leave, until they ask for `demand` of the fleet or each has come `rounds` times."""
+    order, load, arrivals, rng = list(pods), _Load(total), [], random.Random(seed)
+    for _ in range(rounds):
+        rng.shuffle(order)
+        for pod in order:
+            arrivals.append(Arrival(pod.size, load.add(pod.size, 1), pod=pod.pod))
+            if arrivals[-1].demand >= demand:
+                return arrivals
     return arrivals
 
 
@@ -53,7 +56,7 @@ def lp_bound(arrivals: Sequence[Arrival]) -> int:
 class _Load:
     def __init__(self, total: Size) -> None:
         self._total = total
-        self._cpus = self._memory = self._gpus = 0
+        self._cpus, self._memory, self._gpus = 0.0, 0, 0
 
     def add(self, size: Size, sign: int) -> float:
         self._cpus += sign * size.cpus

@@ -9,7 +9,7 @@ from numafit.formats.trace import TracePod
 from numafit.model.errors import InputError
 from numafit.planner.simulation.arrivals import as_recorded, shuffled
 from numafit.planner.simulation.contenders import Contender
-from numafit.planner.simulation.fleet import Fleet, Setup
+from numafit.planner.simulation.fleet import AnyFleet, Setup
 from numafit.planner.simulation.replay import Run, replay
 
 
@@ -18,6 +18,7 @@ class Fill(Struct, frozen=True):
 
     demand: float
     seeds: Sequence[int]
+    repeat: bool = False  # the trace comes again until the demand is met, or every place for a pod is taken
 
 
 class Result(Struct, frozen=True, rename="camel"):
@@ -36,7 +37,7 @@ class Result(Struct, frozen=True, rename="camel"):
 
 class Report(Struct, frozen=True, rename="camel"):
     nodes: int
-    cpus: int
+    cpus: float
     devices: int
     setup: Setup
     trace_pods: int
@@ -47,10 +48,15 @@ class Report(Struct, frozen=True, rename="camel"):
 
 
 class Comparison:
-    def __init__(self, fleet: Fleet, trace: Sequence[TracePod], fill: Fill | None) -> None:
+    def __init__(self, fleet: AnyFleet, trace: Sequence[TracePod], fill: Fill | None) -> None:
         """With no `fill`, pods come and go at the trace's own times."""
-        possible = set(filter(fleet.could_take, {pod.size for pod in trace}))
-        pods = [pod for pod in trace if pod.size in possible]
+        pods = fleet.possible(trace)
+        if not trace:
+            raise InputError(
+                "the snapshot has no pod to replay; give a trace with --trace, and the snapshot with --nodes"
+            )
+        if not pods and fleet.setup.snapshot:
+            raise InputError("no pod fits an empty node of the snapshot; `numafit plan` with the same files says why")
         if not pods:
             raise InputError(
                 f"no pod of the trace fits an empty node under {fleet.setup.policy}; "
@@ -58,7 +64,8 @@ class Comparison:
             )
         self._fleet, self._trace_pods, self._left_out, self._fill = fleet, len(trace), len(trace) - len(pods), fill
         if fill:
-            self._orders = [shuffled(pods, fleet.total, fill.demand, seed) for seed in fill.seeds]
+            rounds = -(-fleet.pod_slots // len(pods)) if fill.repeat else 1
+            self._orders = [shuffled(pods, fleet.total, fill.demand, seed, rounds) for seed in fill.seeds]
         else:
             self._orders = [as_recorded(pods, fleet.total)]
         self.decisions = sum(map(len, self._orders))  # of one configuration
@@ -67,7 +74,7 @@ class Comparison:
         """`advance` is told how many more decisions have been made."""
         fleet = self._fleet
         return Report(
-            nodes=len(fleet.sizes),
+            nodes=len(fleet.states),
             cpus=fleet.total.cpus,
             devices=fleet.total.gpus,
             setup=fleet.setup,

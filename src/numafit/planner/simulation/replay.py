@@ -3,22 +3,20 @@
 from collections.abc import Callable, Sequence
 from statistics import fmean, median
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from numafit.engine.fit.fit import fit
 from numafit.engine.fit.result import admit
-from numafit.engine.nodes.state import NodeState
 from numafit.formats.trace import Size
-from numafit.model.node import Node
 from numafit.model.placement import Placement
 from numafit.model.pod import Pod
 from numafit.model.refusal import Refusal
-from numafit.model.report import NodeReport
+from numafit.model.request import Alignment
 from numafit.model.resources import MEMORY
 from numafit.planner.planner import Planner
 from numafit.planner.simulation.arrivals import Arrival, lp_bound
 from numafit.planner.simulation.contenders import Contender
-from numafit.planner.simulation.fleet import GPU, Fleet, request_for
+from numafit.planner.simulation.fleet import AnyFleet, request_for
 
 _SAMPLES = 60
 
@@ -43,7 +41,7 @@ class Run(Struct, frozen=True, rename="camel"):
     samples: tuple[Sample, ...]
 
 
-def replay(fleet: Fleet, contender: Contender, arrivals: Sequence[Arrival], advance: Callable[[int], None]) -> Run:
+def replay(fleet: AnyFleet, contender: Contender, arrivals: Sequence[Arrival], advance: Callable[[int], None]) -> Run:
     """Pods come one at a time, and one that is refused or rejected does not come back."""
     cluster = _Cluster(fleet, contender)
     sampled = {-(-len(arrivals) * step // _SAMPLES) for step in range(1, _SAMPLES + 1)}
@@ -53,7 +51,7 @@ def replay(fleet: Fleet, contender: Contender, arrivals: Sequence[Arrival], adva
     for index, arrival in enumerate(arrivals):
         for earlier in arrival.departed:
             cluster.leave(str(earlier))
-        if not cluster.arrive(str(index), arrival.size):
+        if not cluster.arrive(str(index), arrival):
             first = min(first, index)
         if index + 1 in sampled:
             advance(index + 1 - samples[-1].arrived)
@@ -78,28 +76,30 @@ def replay(fleet: Fleet, contender: Contender, arrivals: Sequence[Arrival], adva
 class _Cluster:
     """A planner, and beside it the nodes as their kubelets know them, which have the last word."""
 
-    def __init__(self, fleet: Fleet, contender: Contender) -> None:
-        self.cpus = self.gpus = self.refused = self.rejected = 0
+    def __init__(self, fleet: AnyFleet, contender: Contender) -> None:
+        self.cpus, self.gpus, self.refused, self.rejected = 0.0, 0, 0, 0
+        self._blind, self._devices = contender.blind, fleet.devices
         self._policy = None if contender.blind else fleet.setup.policy
         self._planner = Planner(contender.config)
-        self._states = {name: NodeState.empty(machine) for name, machine in fleet.machines.items()}
-        self._held: dict[str, dict[str, Placement]] = {name: {} for name in fleet.machines}
+        self._states = {name: state for name, state in fleet.states.items() if state}
+        self._held: dict[str, dict[str, Placement]] = {name: {} for name in fleet.states}
         self._running: dict[str, tuple[str, Size]] = {}
-        for name, machine in fleet.machines.items():
-            self._planner.apply_object(Node(name, machine.implied_allocatable))
-            if not contender.blind:
-                self._planner.apply_object(NodeReport(name, machine.topology, machine.settings))
+        for obj in fleet.objects(blind=contender.blind):
+            self._planner.apply_object(obj)
 
-    def arrive(self, uid: str, size: Size) -> bool:
-        request = request_for(size, self._policy)
-        self._planner.apply_object(Pod(uid=uid, namespace="trace", name=uid, request=request))
+    def arrive(self, uid: str, arrival: Arrival) -> bool:
+        size = arrival.size
+        pod = arrival.pod or Pod(uid=uid, namespace="trace", name=uid, request=request_for(size, self._policy))
+        request = structs.replace(pod.request, alignment=Alignment()) if self._blind else pod.request
+        self._planner.apply_object(structs.replace(pod, uid=uid, name=uid, request=request))
         (planned,) = self._planner.schedule().pods
         if (node := planned.node) is None:
             self.refused += 1
         elif (placement := self._admitted(node, planned.pod, planned.placement)) is None:
             self.rejected += 1
         else:
-            self._states[node] = self._states[node].holding(placement)
+            if node in self._states:
+                self._states[node] = self._states[node].holding(placement)
             self._held[node][uid], self._running[uid] = placement, (node, size)
             self.cpus, self.gpus = self.cpus + size.cpus, self.gpus + size.gpus
             return True
@@ -111,9 +111,10 @@ class _Cluster:
             return
         node, size = self._running.pop(uid)
         self._planner.cluster.end(uid)
-        state, held = self._states[node], self._held[node]
-        books = state.books.release(held.pop(uid).containers)
-        self._states[node] = state.holding_only(held.values(), books)
+        placement = self._held[node].pop(uid)
+        if state := self._states.get(node):
+            books = state.books.release(placement.containers)
+            self._states[node] = state.holding_only(self._held[node].values(), books)
         self.cpus, self.gpus = self.cpus - size.cpus, self.gpus - size.gpus
 
     def stranded(self, cpus: float, memory: float) -> int:
@@ -121,15 +122,18 @@ class _Cluster:
         return sum(
             devices
             for state in self._states.values()
-            if GPU in state.machine.devices
+            for resource in self._devices
+            if resource in state.machine.devices
             for devices, free_cpus, free_memory in zip(
-                state.free_devices(GPU)[0], state.exclusive_room(), state.free_memory(MEMORY), strict=True
+                state.free_devices(resource)[0], state.exclusive_room(), state.free_memory(MEMORY), strict=True
             )
             if free_cpus < cpus or free_memory < memory
         )
 
     def _admitted(self, node: str, pod: Pod, planned: Placement) -> Placement | None:
-        if self._policy:
+        if node not in self._states:
+            return planned
+        if not self._blind:
             return None if isinstance(admit(self._states[node], pod.request), Refusal) else planned
         outcome = fit(self._states[node], pod.request)
         return None if isinstance(outcome, Refusal) else outcome.placement

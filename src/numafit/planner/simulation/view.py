@@ -24,10 +24,11 @@ def draw_report(report: Report, width: int, *, ascii_only: bool) -> RenderableTy
 def _summary(report: Report) -> Text:
     setup, runs = report.setup, report.results[0].runs
     mode = "pinned by numafit" if setup.pin else "static kubelets"
+    layout = "skewed" if setup.skewed else "even"
+    machines = "devices, from a snapshot" if setup.snapshot else f"GPUs ({layout}); {mode}, {setup.policy}"
     order = "a shuffled order" if len(runs) == 1 else f"each of {len(runs)} shuffled orders"
     lines = [
-        f"{report.nodes:,} nodes, {report.cpus:,} CPUs, {report.devices:,} GPUs "
-        f"({'skewed' if setup.skewed else 'even'}); {mode}, {setup.policy}",
+        f"{report.nodes:,} nodes, {report.cpus:,.0f} CPUs, {report.devices:,} {machines}",
         f"{fmean(run.pods for run in runs):,.0f} pods "
         + ("come and go as recorded" if report.departures else f"arrive in {order}, and stay")
         + f"; demand peaks at {report.peak_demand_percent:.0f}%",
@@ -35,7 +36,8 @@ def _summary(report: Report) -> Text:
     if report.left_out:
         lines.append(f"Left out: {report.left_out:,} of the trace's {report.trace_pods:,} pods fit no empty node")
     if report.peak_demand_percent < _TELLING_DEMAND and not any(map(_turned_away, report.results)):
-        lines.append(f"The fleet never fills; try {'--demand 130 or ' * report.departures}fewer nodes, with --thin")
+        more = "--demand 130 or " * (report.departures or setup.snapshot)
+        lines.append(f"The fleet never fills; try {more}fewer nodes, with --thin")
     return Text("\n".join(lines))
 
 

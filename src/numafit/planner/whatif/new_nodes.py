@@ -37,7 +37,7 @@ class NodeModel:
         assert entry.node
         taints = tuple(taint for taint in entry.node.taints if not taint.key.startswith(_STATE_TAINTS))
         self.node = structs.replace(entry.node, taints=taints, unschedulable=False, images=())
-        self._report, self._parts, self._quotas = entry.report and _unused(entry.report), list(parts), quotas
+        self._report, self._parts, self._quotas = entry.report and unused(entry.report), list(parts), quotas
         self._taken = set(cluster.ledger.entries)
         self._templates = [each.daemon for each in workloads.values() if each.daemon]
         own = (cluster.given[uid] for uid in (*entry.pods, *cluster.queue.pods))
@@ -89,7 +89,7 @@ def _is_static(pod: Pod) -> bool:
     return pod.owner.startswith("Node/")
 
 
-def _unused(report: NodeReport) -> NodeReport:
+def unused(report: NodeReport) -> NodeReport:
     """Its agent is new, and well."""
     agent = report.agent and structs.replace(report.agent, halted="", warnings=())
     counts = report.counts and Counts()
