@@ -13,6 +13,8 @@ NO_AGENT = "no numafit agent runs there"
 def unseen(evidence: AuditEvidence, pods: Sequence[RunningPod]) -> Iterator[str]:
     entries = evidence.cluster.ledger.arrays.entries
     yield from (f"{text[:1].upper()}{text[1:]}." for text in evidence.unread)
+    if waiting := sum(not (pod.node or pod.ended or pod.terminating) for pod in evidence.cluster.pods.values()):
+        yield f"Where {counted(waiting, 'waiting pod')} will run. `numafit plan` and `numafit explain` say that."
     if bare := [entry.name for entry in entries if entry.report is None]:
         yield f"The cells of {_nodes(bare)}: no report describes them. The numafit agent does, with no scheduler."
     if vague := [entry.name for entry in entries if _hides_its_pods(entry)]:
