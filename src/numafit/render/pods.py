@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.formats.dra.allocation import write_claims
 from numafit.model.cpuset import union
-from numafit.model.placement import Placement
+from numafit.model.placement import Placement, Terms
 from numafit.model.request import Request
 from numafit.model.resources import CPU, MEMORY, describe_amount
 from numafit.render.marks import short_list
@@ -31,7 +31,14 @@ def asks(request: Request) -> str:
     parts = ["1 CPU" if part == "1 CPUs" else part for part in parts]
     wishes = {"policy": alignment.policy, "bind": alignment.bind, "smt": alignment.smt}
     parts += [request.qos, *(f"{key} {value}" for key, value in wishes.items() if value)]
-    return ", ".join([*parts, *["isolated CPUs"] * alignment.isolated])
+    extras = {
+        "isolated CPUs": alignment.isolated,
+        "lends": alignment.lends,
+        "borrows": alignment.borrows,
+        "no interrupts": alignment.quiet,
+        "apart from its replicas": alignment.apart,
+    }
+    return ", ".join([*parts, *(text for text, wanted in extras.items() if wanted)])
 
 
 def cells_held(placement: Placement) -> str:
@@ -47,7 +54,7 @@ def claims_held(placement: Placement) -> list[str]:
 
 def cpus_held(placement: Placement) -> str:
     """Such as "2-5 exclusive"."""
-    return _either(map(_cpus_of, placement.ways))
+    return _either(_cpus_of(way, placement.terms) for way in placement.ways)
 
 
 def _either(texts: Iterable[str]) -> str:
@@ -55,11 +62,16 @@ def _either(texts: Iterable[str]) -> str:
     return " or ".join(ways if len(ways) <= _MOST_WAYS else [*ways[:2], f"{len(ways) - 2} other ways"])
 
 
-def _cpus_of(placement: Placement) -> str:
+def _cpus_of(placement: Placement, terms: Terms) -> str:
     running = [container for container in placement.containers if not container.init]
-    parts = [
-        f"{short_list(cpus)} {word}"
-        for word, exclusive in (("exclusive", True), ("shared", False))
-        if (cpus := union(container.cpus for container in running if container.exclusive == exclusive))
-    ]
-    return ", ".join(parts) or ("exclusive" if any(container.exclusive for container in running) else "shared pool")
+    own, shared = (union(each.cpus for each in running if each.exclusive == wanted) for wanted in (True, False))
+    kinds = {
+        "exclusive and lent" if terms.lends else "exclusive": own,
+        "borrowed" if terms.borrows else "shared": shared,
+        "idle": placement.idle_siblings,
+    }
+    if parts := [f"{short_list(cpus)} {word}" for word, cpus in kinds.items() if cpus]:
+        return ", ".join(parts)
+    if any(container.exclusive for container in running):
+        return "exclusive"
+    return "shared pool and lent CPUs" if terms.borrows else "shared pool"

@@ -72,6 +72,14 @@ CASES = {
         "limit of 3 CPUs",
         exclusive(3),
     ),
+    "idle-pinned, by numafit": (
+        PIN,
+        {"p": "8-15"},
+        running("p", 8, bind="cores"),
+        [measurement(measured("p", "8-15", used=1.2))],
+        "numafit.io/lend: idle",
+        exclusive(8),
+    ),
     "rejected-by-kubelet": (machine(**STATIC), {}, rejected("p", 4), [], "schedulerName: numafit.", exclusive(4)),
 }
 
@@ -140,6 +148,15 @@ def test_a_stricter_kubelet_is_tried_where_this_one_would_span_cells_again():
 def test_a_rejected_pod_that_fits_nowhere_would_wait():
     strict = machine(topologyManagerPolicy="single-numa-node", **STATIC)
     assert "it then waits for room and is not rejected" in remedy("rejected-by-kubelet", strict, rejected("p", 10))[0]
+
+
+def test_past_its_limit_a_change_is_named_but_not_called_tried(monkeypatch):
+    monkeypatch.setattr("numafit.admin.audit.report._TRIED_PODS", 1)
+    found = audited(PIN, running("small", 1), running("large", 4))["findings"]
+    assert [(each["name"], each["tried"], "Not tried" in each["remedy"]) for each in found] == [
+        ("large", True, False),
+        ("small", False, True),
+    ]
 
 
 def test_without_a_report_nothing_is_called_tried():

@@ -7,10 +7,12 @@ from tests.support import dra, foreign_reports
 from tests.support.audit import MIB, audited, holding, measured, measurement, of_kind, rejected, running
 from tests.support.commands import prose
 from tests.support.manifests import container, machine, node
+from tests.support.node import placed
 
 STATIC = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
 PIN, PREDICT = machine(), machine(**STATIC)
 GPUS = machine(devices=[0, 1], **STATIC)
+LENDING = placed("1-4", terms={"lends": True})
 WITH_SIDECAR = [container("app", 2), container("log", "100m")]
 
 # The objects, and the amounts that they give for one kind of finding, by pod.
@@ -135,6 +137,10 @@ CASES = {
                 ),
             ],
             {"p": 3.5},
+        ),
+        "not one that lends them": (
+            [PIN, running("p", 4, annotations=LENDING), measurement(measured("p", "1-4", used=0))],
+            {},
         ),
         "not in the shared pool": ([PIN, running("p", 4), measurement(measured("p", "0-15", used=0))], {}),
         "not without a count of CPU time": (

@@ -14,7 +14,7 @@ from numafit.engine.nodes.machine import Machine
 from numafit.formats.annotations.dialects import native
 from numafit.model.cpuset import union
 from numafit.model.placement import Mode, Placement
-from numafit.model.request import Container, CpuBindPolicy, Policy, Qos, Request, Role
+from numafit.model.request import Container, CpuBindPolicy, Policy, Qos, Request, Role, Smt
 from numafit.model.resources import CPU, amounts
 from numafit.render.text import counted
 
@@ -39,7 +39,9 @@ def cures(measure: Measure, request: Request, most_used: float) -> Iterator[Cure
     if measure is Measure.REJECTED:
         yield Cure(request)
     elif measure is Measure.IDLE:
-        yield from _smaller(request, most_used)
+        # Lending keeps its CPUs for a burst, but a pod that the kubelet pinned would first have to change nodes.
+        ways = [*_lending(request), *_smaller(request, most_used)]
+        yield from ways if request.alignment.bind else sorted(ways, key=lambda cure: cure.request.alignment.lends)
     elif measure is Measure.UNPINNED:
         yield _bound(Cure(request))
     elif measure is Measure.THROTTLED:
@@ -101,6 +103,13 @@ def _unlimited(request: Request) -> Iterator[Cure]:
         yield Cure(changed, resources={name: {"limits": {CPU: None}} for name in limited}, resizing="no CPU limit")
 
 
+def _lending(request: Request) -> Iterator[Cure]:
+    alignment = request.alignment
+    if alignment.bind in (None, CpuBindPolicy.CORES) and not alignment.isolated and alignment.smt is not Smt.ISOLATE:
+        lending = structs.replace(_bound(Cure(request)).request.alignment, lends=True, bind_explicit=True)
+        yield Cure(structs.replace(request, alignment=lending), {native.LEND: "idle"})
+
+
 def _smaller(request: Request, most_used: float) -> Iterator[Cure]:
     """Whole cores may need an even count."""
     least = max(1, math.ceil(_HEADROOM * most_used))
@@ -131,6 +140,10 @@ def _exclusive(_: Machine, __: Request, placement: Placement) -> bool:
     return bool(placement.exclusive_cpus)
 
 
+def _shared_out(_: Machine, request: Request, placement: Placement) -> bool:
+    return bool(placement.terms.lends and placement.exclusive_cpus) or not request.alignment.lends
+
+
 def _quota_lifted(machine: Machine, request: Request, placement: Placement) -> bool:
     if not any(each.cpu_limit for each in request.containers):
         return True
@@ -142,9 +155,12 @@ _TESTS: dict[Measure, Callable[[Machine, Request, Placement], bool]] = {
     Measure.REMOTE_MEMORY: _memory_held,
     Measure.REMOTE_DEVICES: _beside_devices,
     Measure.THROTTLED: _quota_lifted,
+    Measure.IDLE: _shared_out,
     Measure.UNPINNED: _exclusive,
 }
 
 
 def is_cured(measure: Measure, machine: Machine, request: Request, placement: Placement) -> bool:
-    return measure not in _TESTS or all(_TESTS[measure](machine, request, way) for way in placement.ways)
+    return measure not in _TESTS or all(
+        _TESTS[measure](machine, request, structs.replace(way, terms=placement.terms)) for way in placement.ways
+    )

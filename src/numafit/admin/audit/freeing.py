@@ -8,7 +8,7 @@ from msgspec import structs
 from numafit.admin.audit.findings import Advice
 from numafit.admin.audit.stranded import FreeRoom, Stranding
 from numafit.cycle.cache.cluster import Cluster
-from numafit.cycle.defrag.policy import Movable, move_policy
+from numafit.cycle.defrag.policy import Movable
 from numafit.cycle.explain import variants
 from numafit.cycle.gangs.admission import Gang
 from numafit.cycle.placement.gang import place_gang
@@ -18,7 +18,7 @@ from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.search.filters import Filters
 from numafit.formats.annotations.dialects import native
 from numafit.model.moves import MovePolicy
-from numafit.model.owners import successor
+from numafit.model.owners import move_policy, successor
 from numafit.model.pod import Pod
 from numafit.model.request import Request
 from numafit.model.resources import CPU, MEMORY, describe_amount

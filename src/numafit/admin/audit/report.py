@@ -20,7 +20,7 @@ from numafit.model.resources import CPU, is_extended
 from numafit.render.pods import asks, workload_name
 from numafit.render.text import some_of
 
-_TRIED_PODS = 10_000  # in all. Past it each workload's change is tried on fewer of its pods, and at least on one
+_TRIED_PODS = 20_000  # in all. One of each workload comes first, and then the others, the costliest first
 _FREED_SHAPES = 32  # for the rest, no remedy is sought
 
 
@@ -82,11 +82,11 @@ def _running(cluster: Cluster, pods: Sequence[RunningPod], trials: Trials) -> It
             groups.setdefault((_peers(each.pod), symptom.measure), []).append((each.pod, symptom))
     ranked = sorted(groups.items(), key=lambda item: -MEANINGS[item[0][1]].cost * sum(s.amount for _, s in item[1]))
     spare = _TRIED_PODS - len(groups)
-    for (peers, measure), group in ranked:
+    for rank, ((peers, measure), group) in enumerate(ranked):
         group.sort(key=lambda pair: -pair[1].amount)
         # The change is made to the template, so the replicas that are well must bear it too.
         changed = list({pod.uid: pod for pod in (*(pod for pod, _ in group), *replicas[peers])}.values())
-        tried = min(len(changed), 1 + max(0, spare))
+        tried = min(len(changed), 1 + max(0, spare)) if rank < _TRIED_PODS else 0
         spare -= tried - 1
         advice = trials.advice(measure, changed, tried, most_used.get(peers, 0))
         yield from (finding(measure, symptom.amount, _about(pod), symptom.message, advice) for pod, symptom in group)

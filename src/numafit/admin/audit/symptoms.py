@@ -34,6 +34,8 @@ class Symptom(Struct, frozen=True):
 
 
 def symptoms(ledger: Ledger, running: RunningPod) -> Iterator[Symptom]:
+    if running.pod.request.alignment.borrows:
+        return iter(())  # it runs wherever a CPU is idle
     found = [_throttled(running), _idle(running), _unpinned(running)]
     if (machine := running.machine) and len(machine.ids) > 1:
         found += (
@@ -164,7 +166,7 @@ def _throttled(running: RunningPod) -> Symptom | None:
 
 
 def _idle(running: RunningPod) -> Symptom | None:
-    if not running.measured:
+    if not running.measured or ((placement := running.pod.placement) and placement.terms.lends):
         return None
     own = {each.name for each in running.held if each.exclusive} & _pinned_cpus(running).keys()
     count = sum(each.bound_cpus for each in running.pod.request.containers if each.name in own)

@@ -41,10 +41,13 @@ class Trials:
         self._schedulers = [*(name for name, _ in ours.most_common()), "numafit"]
 
     def advice(self, measure: Measure, pods: Sequence[Pod], tried: int, most_used: float = 0) -> Advice:
-        """For pods of one workload that ask alike. The first `tried` of them are changed together."""
+        """For pods of one workload that ask alike. The first `tried` of them are changed together, if any."""
         candidates, sample = list(cures(measure, pods[0].request, most_used)), pods[:tried]
+        home = self._ledger.entries.get(pods[0].node)
+        if not sample and candidates and home and home.report:
+            return self._worded(pods[0], candidates[0], "")
         best: tuple[list[Choice], Cure] | None = None
-        for cure in candidates:
+        for cure in candidates if sample else ():
             choices = self._replace(measure, sample, cure)
             if len(choices) > (len(best[0]) if best else 0):
                 best = choices, cure
@@ -137,7 +140,8 @@ class Trials:
         parts = [f"{key}: {value}" for key, value in (route | cure.annotations).items()]
         parts += [cure.resizing] * bool(cure.resizing)
         action = f"Give it {_listed(parts)}" if parts else "Recreate it, so that numafit places it anew"
-        return Advice(f"{action}. Tried: {outcome}.", True, route | cure.change)
+        result = f"Tried: {outcome}" if outcome else "Not tried, since so many other findings cost more"
+        return Advice(f"{action}. {result}.", bool(outcome), route | cure.change)
 
 
 def _node_changes(name: str, state: NodeState, request: Request) -> Iterator[tuple[str, NodeState, NodeState]]:
