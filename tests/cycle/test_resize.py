@@ -1,5 +1,6 @@
 """Pods that are resized in place: what they are charged, and how they are planned again."""
 
+import copy
 import json
 
 import pytest
@@ -7,13 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from numafit.cycle.decisions import Repin
-from numafit.cycle.repins import repin
+from numafit.cycle.repins import is_stale, repin
 from numafit.engine.fit.fit import fit
 from numafit.formats.annotations.placement import ANNOTATION, write_containers
 from numafit.model.cpuset import format_list, parse_list
 from numafit.model.repin import settled
-from tests.support.manifests import STATIC, container, cpus_of, machine, node, plan, pod
+from tests.support.manifests import GPU, STATIC, container, cpus_of, machine, node, plan, pod
 from tests.support.simulated import Live
+from tests.support.strategies import machines, pod_lists
 
 STRICT = "single-numa-node"
 GI = 1 << 30
@@ -114,6 +116,14 @@ def test_nothing_changes_until_the_kubelet_has_allocated_it(verdict):
     assert live.resize("db", 4, "8Gi", allocated=(2, "1Gi"), verdict=verdict) == []
     assert live.resize("db", 1, "512Mi", allocated=(2, "1Gi"), verdict=verdict) == []
     assert live.state.free_memory("memory")[0] == 15 * GI
+
+
+def test_the_stale_limit_that_the_kubelet_reports_for_a_lifted_quota_is_passed_over():
+    live = Resizing(pod("db", 1, policy=STRICT))
+    refused = resized(live.pods["db"], 100, allocated=(1, "64Mi"), verdict="Infeasible")
+    refused["status"]["containerStatuses"][0]["resources"]["limits"]["cpu"] = "4"
+    live.change("db", refused)
+    assert live.run() == []
 
 
 def test_what_it_gives_up_is_held_until_the_agent_has_applied_the_change():
@@ -240,3 +250,28 @@ def test_no_cpu_has_two_owners_and_a_restart_changes_nothing(wishes, steps):
     for _ in range(8):
         live.agent()
     assert live.run() == []
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(machines(static=False), pod_lists(5), st.data())
+def test_any_pod_on_any_machine_ends_with_its_size_or_a_cause(topology, pods, data):
+    live = Resizing(on=topology)
+    live.apply(node(cpu=64, memory="128Gi", **{GPU: len(topology["spec"]["devices"])}))
+    names = [name for each in pods for name in live.bound(each)]
+    for name in data.draw(st.lists(st.sampled_from(names), max_size=4)) if names else ():
+        manifest = copy.deepcopy(live.pods[name])
+        entry = data.draw(st.sampled_from(manifest["spec"]["containers"]))["resources"]
+        cpu, memory = data.draw(st.sampled_from(("500m", "1", "2", "3", "6", "9"))), data.draw(st.sampled_from("137"))
+        if "cpu" in entry["limits"]:
+            entry["requests"] |= {"cpu": cpu if entry["requests"]["cpu"] != "100m" else "100m", "memory": f"{memory}Gi"}
+            entry["limits"] |= {"cpu": cpu, "memory": f"{memory}Gi"}
+        live.change(name, manifest)
+        assert any(live.run() == [] for _ in range(4))
+        entry = live.cluster.ledger.entries["node"]
+        owned = [held.exclusive_cpus for held in entry.holdings.values()]
+        assert sum(map(int.bit_count, owned)) == live.state.exclusive.bit_count()
+        assert live.state.pool
+        for uid, placed in entry.pods.items():
+            held = entry.holdings[uid]
+            assert not is_stale(entry, uid) or placed.pod.unmet_message or held.alternatives
+            assert not (placed.pod.request.alignment.policy == STRICT and len(held.ways[0].cells) > 1) or held.unmet

@@ -78,6 +78,13 @@ groups:
     annotations:
       summary: "{{ $value }} placements on {{ $labels.node }} are in conflict."
       description: "`numafit doctor` names the pods."
+  - alert: NumafitPolicyNotMet
+    expr: max(numafit_pods_with_unmet_policy) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "A resize has broken the policy of {{ $value }} pods."
+      description: "`numafit doctor` names them. Make them smaller, or recreate them."
   - alert: NumafitCgroupErrors
     expr: rate(numafit_agent_cgroup_errors_total[5m]) > 0
     for: 15m

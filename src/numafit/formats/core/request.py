@@ -162,10 +162,12 @@ def _as_allocated(
         if name not in held or (held[name] == requests.get(name) and not put_off):
             continue
         sized[name] = held[name]
-        if running := resource_list(status.resources.limits if status.resources else {}, "status: limits").get(name):
-            capped[name] = max(running, held[name])
-        elif name in limits:
-            capped[name] = held[name] if limits[name] == requests[name] else max(limits[name], held[name])
+        running = resource_list(status.resources.limits if status.resources else {}, "status: limits").get(name)
+        # Once the agent has lifted a container's quota, the kubelet goes on reporting the limit that it last saw.
+        if limits.get(name, -1) == requests.get(name) and not (running and name == CPU and held[name] % 1000):
+            capped[name] = held[name]
+        elif limit := running or limits.get(name):
+            capped[name] = max(limit, held[name])
     return sized, capped
 
 
