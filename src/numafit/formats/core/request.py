@@ -66,7 +66,7 @@ def read_request(spec: ResourceSpec, status: ResourceStatus, resize: str = "") -
             role = Role.APP if key == "containers" else Role.SIDECAR if entry.restart_policy == "Always" else Role.INIT
             asks_nothing = asks_nothing and not _names_compute(requests, limits)
             charge, container = requests, _container(entry.name, role, requests, limits)
-            if role is not Role.INIT and entry.name in actual:
+            if role is not Role.INIT and entry.name in actual and _differs(actual[entry.name], entry.resources):
                 asked, (requests, limits) = requests, _as_allocated(requests, limits, actual[entry.name], put_off)
                 charge = _while_resizing(requests if resize_infeasible else asked, actual[entry.name])
                 # A resize never changes the QoS class.
@@ -80,7 +80,7 @@ def read_request(spec: ResourceSpec, status: ResourceStatus, resize: str = "") -
         raise InputError("spec.containers: two containers have the same name; rename one")
 
     total = pod_total(charged)
-    pending = {name: total[name] - held for name, held in pod_total(allocated).items()} if actual else {}
+    pending = {name: total[name] - held for name, held in pod_total(allocated).items()} if allocated != charged else {}
     qos = _qos(asks_nothing, all(container.guaranteed for container in containers))
     overhead = resource_list(spec.overhead, "spec.overhead")
     pod_level: _Totals = {}
@@ -151,6 +151,11 @@ def _guaranteed(requests: _Totals, limits: _Totals) -> bool:
 
 def _qos(asks_nothing: bool, guaranteed: bool) -> Qos:
     return Qos.BEST_EFFORT if asks_nothing else Qos.GUARANTEED if guaranteed else Qos.BURSTABLE
+
+
+def _differs(status: ContainerStatus, spec: Resources) -> bool:
+    """Nearly every running pod has the size that it asks for, and its status need not be read."""
+    return status.resources not in (spec, None) or status.allocated_resources not in (spec.requests, {})
 
 
 def _as_allocated(
