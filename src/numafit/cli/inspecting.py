@@ -84,7 +84,7 @@ def filled_from(
         at(where, planner.apply, manifest)
         planner.warnings[known:] = [f"{where}: {text}" for text in planner.warnings[known:]]
         if notice:
-            notice(manifest)
+            at(where, notice, manifest)
 
     logging.basicConfig(format="warning: %(message)s")
     planner, others, pods = Planner(_read_config(config)), [], 0

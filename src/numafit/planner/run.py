@@ -1,8 +1,7 @@
 """One pass of the scheduling cycle and the controllers over a cluster, with a record of what came of each pod."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from itertools import count
 
 from msgspec import structs
@@ -26,6 +25,7 @@ _NOTES = {
     Comeback.RETRIED: "its job counts the loss of the pod before it as a failure, and may give up instead",
     Comeback.UNKNOWN: "numafit does not know its controller, and takes it to replace the pod",
 }
+_RETRIES_AT_FIRST, _RETRIES_PER_STEP = 1000.0, 0.25
 _MOST_RETURNS = 8  # of one pod, so that queues that reclaim from each other come to an end
 
 
@@ -52,6 +52,8 @@ class PlanRun:
         self.watchers: list[Callable[[Pod, int], None]] = []  # told when a pod takes a node (1) or leaves it (-1)
         self._rules, self._quotas = quotas, QuotaUse(quotas, cluster)
         self._cycle, self._turns, self._victims_return = Cycle(cluster, live=False), count(1), victims_return
+        self._parked: list[str] = []  # waiting pods that are out of the queue
+        self._retries = _RETRIES_AT_FIRST
         self._heirs: dict[str, str] = {}
         self._updates: dict[str, Pod] = {}
         self._results = {
@@ -64,7 +66,7 @@ class PlanRun:
         homes = self.cluster.ledger.node_of
         return tuple(
             structs.replace(each, placement=as_it_stands(homes[uid], each.placement))
-            if each.placement.pool_cells and uid in homes
+            if (each.placement.pool_cells or each.placement.terms.borrows) and uid in homes
             else each
             for uid, each in self._results.items()
         )
@@ -126,8 +128,21 @@ class PlanRun:
         else:
             self.lost.append(affected(pod, node, fate))
 
-    def settle(self) -> None:
-        """Decide every pod that can be decided now."""
+    def settle(self, *, thorough: bool = True) -> None:
+        """Decide every pod that can be decided now.
+
+        A rollout of thousands of steps would try every waiting pod at each. Unless `thorough`, those sit some out.
+        """
+        waiting = len(self._parked) + len(self.cluster.queue.unschedulable)
+        self._retries += _RETRIES_PER_STEP
+        if thorough or waiting <= self._retries:
+            self._retries -= 0 if thorough else waiting
+            self._unpark()
+        else:
+            self._park(self.cluster.queue.unschedulable)
+        self._decide()
+
+    def _decide(self) -> None:
         self._quotas.retry()
         while self._cycle.next_due < math.inf:
             victims = [pair for decision in self._cycle.step(now=0, limit=1024) for pair in self._record(decision)]
@@ -137,16 +152,24 @@ class PlanRun:
                     self._bring_back(victim, node, why)
             self._quotas.retry()
 
-    @contextmanager
-    def without_the_waiting(self) -> Iterator[None]:
-        """Their answers stand, whatever room appears meanwhile."""
-        queue = self.cluster.queue
-        for uid in (uids := list(queue.pods)):
-            queue.remove(uid)
-        yield
-        for uid in uids:
+    def settle_the_new(self) -> None:
+        """The answers of the pods that wait stand, whatever room has appeared."""
+        self._park(self.cluster.queue.unschedulable)
+        self._decide()
+
+    def finish(self) -> None:
+        self._unpark()
+
+    def _park(self, uids: Iterable[str]) -> None:
+        for uid in list(uids):
+            self.cluster.queue.remove(uid)
+            self._parked.append(uid)
+
+    def _unpark(self) -> None:
+        parked, self._parked = self._parked, []
+        for uid in parked:
             if uid in self.cluster.pods and uid not in self.cluster.ledger.node_of:
-                queue.add(uid)
+                self.cluster.queue.add(uid)
 
     def _add(self, pod: Pod, moved_from: str) -> None:
         self.cluster.apply(pod)

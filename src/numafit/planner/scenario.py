@@ -26,16 +26,24 @@ class Scenario:
         if self._drained:
             self._drain = self._drain or Drain(self.run, self._drained, self._offsets, self._scales)
             self._until_still([self._drain, *self._rollouts])
-        if self._flows:
-            with self.run.without_the_waiting():
-                self._until_still(self._flows)
+        while _any_step(self._flows):
+            self.run.settle_the_new()
+        self.run.finish()
 
     @property
     def changes(self) -> Changes:
         nodes: list[NodeChange] = self._drain.outcome() if self._drain else []
         return Changes(tuple(each.outcome() for each in self._rollouts), tuple(nodes), tuple(self.run.lost))
 
-    def _until_still(self, controllers: Sequence[Rolling | Drain | Flow]) -> None:
+    def _until_still(self, controllers: Sequence[Rolling | Drain]) -> None:
         self.run.settle()
-        while [each for each in controllers if each.step()]:
+        while _any_step(controllers):
+            self.run.settle(thorough=False)
+            while _any_step(controllers):
+                self.run.settle(thorough=False)
             self.run.settle()
+
+
+def _any_step(controllers: Sequence[Rolling | Drain | Flow]) -> bool:
+    """Each takes its step."""
+    return sum(each.step() for each in controllers) > 0

@@ -11,10 +11,13 @@ from collections.abc import Callable
 from numafit.cycle.cache.cluster import Cluster
 from numafit.cycle.cache.quota import charge_of
 from numafit.model.outcomes import Added
+from numafit.model.pod import Pod
 from numafit.model.refusal import Reason
 from numafit.planner.plan import PlannedPod
 from numafit.planner.scenario import Scenario
 from numafit.planner.whatif.new_nodes import NodeModel
+
+_FIRST_STRIDE = 0.03  # down from a count that is enough; a guess is seldom further off
 
 
 def fewest_copies(cluster: Cluster, model: NodeModel, begin: Callable[[], Scenario]) -> tuple[Scenario, Added]:
@@ -26,27 +29,34 @@ def fewest_copies(cluster: Cluster, model: NodeModel, begin: Callable[[], Scenar
         scenario.play()
         return scenario
 
-    too_few, enough, count, stride = -1, math.inf, 0, 1
+    too_few, enough, stride = -1, math.inf, 0
+    count = _lacking_in_all(cluster, model)
     while True:
         with cluster.overlay() as overlay:
             scenario = trial(count)
+            if not scenario.run.waiting and count == too_few + 1:
+                overlay.keep()
+                return scenario, Added(model.node.name, count, tuple(model.names(count)))
             if not scenario.run.waiting:
-                if count == too_few + 1:
-                    overlay.keep()
-                    return scenario, Added(model.node.name, count, tuple(model.names(count)))
-                enough = count
-                count, stride = (
-                    max(min(count - stride, _used(scenario, model, count) - 1), (too_few + count) // 2),
-                    stride * 2,
-                )
-            elif enough < math.inf:
-                too_few, count = count, math.ceil((count + enough) / 2)
+                enough, stride = count, 2 * stride or math.ceil(count * _FIRST_STRIDE)
+                guess = max(min(count - stride, _used(scenario, model, count) - 1), (too_few + count) // 2)
             else:
                 too_few, (needed, hopeless) = count, _topped_up(scenario, model, count)
-                if hopeless:
+                if hopeless and enough == math.inf:
                     break
-                count = max(count + 1, needed - 1)
+                guess = needed - 1
+        count = int(max(too_few + 1, min(guess, enough - 1)))
     return trial(0), Added(model.node.name, None, message=_why_not(hopeless, needed, model.node.name))
+
+
+def _lacking_in_all(cluster: Cluster, model: NodeModel) -> int:
+    """A first guess: the copies that it would take if pods could be cut up."""
+    pending = [cluster.pods[uid] for uid in cluster.queue.pods]
+    free: Counter[str] = Counter()
+    for entry in cluster.ledger.entries.values() if pending else ():
+        if entry.node and not entry.node.unschedulable:
+            free.update({name: size - entry.requested[name] for name, size in entry.node.allocatable})
+    return _by_totals(pending, model, free)
 
 
 def _topped_up(scenario: Scenario, model: NodeModel, count: int) -> tuple[int, list[PlannedPod]]:
@@ -61,7 +71,7 @@ def _topped_up(scenario: Scenario, model: NodeModel, count: int) -> tuple[int, l
         lacking = largest * (8 if shared else 1) - (count - _used(scenario, model, count))
         if lacking <= 0:
             break
-        more = max(lacking, count - first, min(len(waiting), _by_totals(waiting, model)))
+        more = max(lacking, count - first, _by_totals([each.pod for each in waiting], model, Counter()))
         model.add(run.cluster, names := model.names(count + more)[count:])
         model.start_daemons(run, names)
         scenario.play()
@@ -74,11 +84,12 @@ def _used(scenario: Scenario, model: NodeModel, count: int) -> int:
     return len(nodes.intersection(model.names(count)))
 
 
-def _by_totals(waiting: list[PlannedPod], model: NodeModel) -> int:
+def _by_totals(pods: list[Pod], model: NodeModel, free: Counter[str]) -> int:
     needed: Counter[str] = Counter()
-    for each in waiting:
-        needed.update(charge_of(each.pod))
-    return max((math.ceil(needed[name] / size) for name, size in model.node.allocatable), default=1)
+    for pod in pods:
+        needed.update(charge_of(pod))
+    counts = (math.ceil((needed[name] - free[name]) / size) for name, size in model.node.allocatable)
+    return min(len(pods), max(0, *counts, 0))
 
 
 def _why_not(hopeless: list[PlannedPod], used: int, like: str) -> str:
