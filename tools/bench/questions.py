@@ -36,7 +36,8 @@ def cases(nodes):
         "roll a Deployment for each 50 nodes": ([], changed, 2),
         "roll a DaemonSet, a node at a time": ([], [daemons], 2),
         "add nodes for new pods": (["--add-like", _MODEL], large, 4),
-        "lose a zone, and add nodes": (["--lose", zone, "--add-like", _MODEL], [], 4),
+        "lose a rack, and add nodes for new pods": (["--lose", "rack=rack-1", "--add-like", _MODEL], large, 4),
+        "lose a zone, and add nodes for new pods": (["--lose", zone, "--add-like", _MODEL], large, 4),
     }
 
 

@@ -1,6 +1,6 @@
 """The library's entry point."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 
 from msgspec import structs
@@ -162,9 +162,8 @@ class Planner:
         agenda = controllers.reconcile()
         self._claims.create()
         unplanned = controllers.unplanned
-        notes = [f"{each.workload} is not planned: {each.message}" for each in unplanned]
-        notes += tree_faults(cluster.ledger.constraints.network)
-        self.warnings += [each for each in notes if each not in self.warnings]
+        self._warn(f"{each.workload} is not planned: {each.message}" for each in unplanned)
+        self._warn(tree_faults(cluster.ledger.constraints.network))
 
         def begin() -> Scenario:
             run = PlanRun(cluster, self.quotas, self._origins, victims_return=bool(gone or drained or model))
@@ -179,6 +178,7 @@ class Planner:
         nodes = (*(NodeChange(name, Removal.LOSE) for name in gone), *changes.nodes)
         changes = structs.replace(changes, nodes=nodes, lost=(*lost, *changes.lost), added=added, unplanned=unplanned)
         plan = Plan(scenario.run.planned, changes)
+        self._warn(_unmet_resizes(cluster))
         self._claims.picked(pick for planned in plan.pods for pick in planned.pvcs)
         controllers.take_in(scenario.run.made, unfinished=not plan.complete and bool(agenda.updates or agenda.flows))
         self._origins = {uid: node for uid, node in self._origins.items() if uid in cluster.queue.pods}
@@ -189,6 +189,9 @@ class Planner:
         self._settle()
         self._controllers.reconcile()
         self._controllers.changed = True
+
+    def _warn(self, lines: Iterable[str]) -> None:
+        self.warnings += [each for each in lines if each not in self.warnings]
 
     def _apply_pod(self, manifest: Document) -> Pod:
         pod, facts = self._admission.read(manifest)
@@ -234,6 +237,13 @@ class Planner:
             self.quotas.inherit(uid, heir.uid)
             self._origins[heir.uid] = name
         return lost
+
+
+def _unmet_resizes(cluster: Cluster) -> Iterator[str]:
+    for uid in cluster.to_review:
+        placed = cluster.ledger.node_of[uid].pods[uid]
+        if placed.placement and placed.placement.unmet:
+            yield f"Pod {placed.pod.key} was resized, and {placed.placement.unmet}"
 
 
 def _items(manifest: Document) -> list[tuple[Document, Kind]]:

@@ -83,7 +83,17 @@ AFTER = {"dependsOn": {"name": ["hand"]}}
 LOOSE_PROXY = container("proxy", "200m", request="100m")
 
 # What the message says: the files, and then the files after each thing that it advises.
+UNLIMITED = {"name": "app", "resources": {"requests": {"cpu": 4}}}
+AWAY = {"numafit.io/interrupts": "away"}
 REFUSALS = {
+    "cannot run borrowers; upgrade the agent and the NodeTopology CRD": (
+        [WITH_AGENT, pod("p", None, bind="borrow")],
+        [machine() | {"status": {"agent": {"features": ["borrow"]}}}, pod("p", None, bind="borrow")],
+    ),
+    "; set the chart's agent.steerInterrupts": (
+        [WITH_AGENT, pod("p", annotations=AWAY)],
+        [machine() | {"status": {"agent": {"features": ["interrupts"]}}}, pod("p", annotations=AWAY)],
+    ),
     "has no topology report; run the numafit agent there": ([node(), strict()], [node(), WITH_AGENT, strict()]),
     "nothing there would enforce a binding; run the numafit agent on it": (
         [foreign_reports.koordinator_nrt(policy="none"), strict()],
@@ -273,6 +283,14 @@ WARNINGS = {
 
 # After each remedy, the container `app` has CPUs of its own.
 LOST_CORES = {
+    "app gets no CPUs of its own, since it has no CPU limit; give it one equal to its request": (
+        [machine(), pod("p", bind="cores", containers=[UNLIMITED, container("other")])],
+        [machine(), pod("p", bind="cores", containers=[container("app", 4), container("other")])],
+    ),
+    "since it has no CPU limit; give every container CPU and memory limits equal to the requests": (
+        [machine(), pod("p", policy="best-effort", containers=[UNLIMITED])],
+        [machine(), pod("p", 4, policy="best-effort")],
+    ),
     "; give proxy CPU and memory limits equal to the requests, or add numafit.io/bind: cores": (
         [machine(), meshed(LOOSE_PROXY)],
         [machine(), meshed(container("proxy", "100m"))],
@@ -291,6 +309,9 @@ LOST_CORES = {
 GAVE_UP = "; ask for fewer, or with fewer constraints"
 # These need an API server, and the named test applies them.
 LIVE = {
+    "; upgrade the agent and the NodeTopology CRD, or recreate the pod": (
+        "test_an_old_agent_is_sent_no_change_until_it_is_upgraded"
+    ),
     "; correct it, or delete it so that its writer makes it anew": "test_an_unreadable_report_is_named_as_the_cause",
 }
 
