@@ -1,4 +1,6 @@
+import copy
 from itertools import combinations
+from unittest.mock import patch
 
 import numpy as np
 from hypothesis import given, settings
@@ -7,6 +9,9 @@ from hypothesis import strategies as st
 from numafit.engine.fit.cell_cover import Cover
 from numafit.engine.fit.result import Fit
 from numafit.engine.nodes.state import NodeState
+from numafit.engine.plugins.fragmentation import plugin as fragmentation
+from numafit.engine.search import search as search_module
+from numafit.engine.search import shortlist
 from numafit.engine.search.diagnosis import diagnose
 from numafit.engine.search.filters import Filters
 from numafit.engine.search.index.sites import sites_on
@@ -100,6 +105,16 @@ def test_the_index_misses_no_pod_that_follows_its_devices(fleet, asks, config, k
         }
     pods = [pod(f"pod-{n}", cpu, policy=policy, bind="cores", gpus=gpus) for n, (cpu, gpus, policy) in enumerate(asks)]
     check_index(fleet, pods, config)
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(fleets(6), pod_lists(3), st.sampled_from(CONFIGS), st.integers(0, 2), st.randoms(use_true_random=False))
+def test_a_shortlist_never_leaves_the_best_node_out(fleet, pods, config, most_changed, rng):
+    replicas = [copy.deepcopy(rng.choice(pods)) for _ in range(16 * bool(pods))]
+    for number, each in enumerate(replicas):
+        each["metadata"]["name"] = f"replica-{number}"
+    with patch.object(search_module, "MANY_NODES", 0), patch.object(shortlist, "_MOST_CHANGED", most_changed), patch.object(fragmentation, "is_small", lambda _: False):
+        check_index(fleet, replicas, config)
 
 
 def check_index(fleet, pods, config):

@@ -4,12 +4,14 @@ import argparse
 import sys
 
 from tools import agent_bench
-from tools.bench import claims, live, networks, offline, stalls
+from tools.bench import busy, claims, live, networks, offline, stalls
 from tools.bench.fleet import FLEETS
 from tools.bench.table import show
+from tools.bench.workloads import WORKLOADS
 
 PARTS = {
     "live": live.run,
+    "busy": busy.run,
     "claims": claims.run,
     "decisions": offline.decisions,
     "stalls": stalls.run,
@@ -23,6 +25,7 @@ if __name__ == "__main__":
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--fleets", nargs="+", choices=FLEETS, default=FLEETS)
     parser.add_argument("--cases", nargs="+", choices=live.CASES, default=live.CASES)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--nodes", type=int, default=5000)
     parser.add_argument("--pods", type=int, default=2000)
     parser.add_argument("--claim-nodes", type=int, default=1000)

@@ -16,7 +16,7 @@ from tools.bench.table import target
 SWITCHES, PAIRS = 4, 2  # a server's switches, and the GPUs and NICs under each
 _CONTENDERS = ("kube-scheduler", "numafit")
 _SLICES = f"/apis/{dra.API}/resourceslices"
-_SPEC = dra.claim_spec(
+SPEC = dra.claim_spec(
     gpu=dra.ask("gpu", 1, f"device.capacity['{dra.GPU_DRIVER}'].memory.compareTo(quantity('40Gi')) >= 0"),
     nic=dra.ask("nic", 1, f"device.attributes['{dra.NIC_DRIVER}'].?rdma.orValue(false)"),
 )
@@ -56,6 +56,12 @@ async def _race_all(stage, options):
     return runs
 
 
+def give_claims(pods):
+    for pod in pods:
+        pod["spec"]["resourceClaims"] = [{"name": "accel", "resourceClaimName": pod["metadata"]["name"]}]
+        pod["spec"]["containers"][0]["resources"]["claims"] = [{"name": "accel"}]
+
+
 def _devices(kind, node):
     """(name, PCI address, switch). Each server's driver lists its NICs from another one on."""
     count, turn = SWITCHES * PAIRS, int(node.rpartition("-")[2]) * (kind == "nic")
@@ -63,7 +69,7 @@ def _devices(kind, node):
     return [(f"{kind}-{n}", f"0000:{n + 1:x}{int(kind == 'nic')}:00.0", n // PAIRS) for n in numbers]
 
 
-def _slices(node):
+def slices(node):
     extras = {"gpu": ({}, {"capacity": {"memory": {"value": "80Gi"}}}), "nic": ({"rdma": True}, {})}
     for (kind, (attributes, fields)), driver in zip(extras.items(), (dra.GPU_DRIVER, dra.NIC_DRIVER), strict=True):
         devices = [
@@ -100,13 +106,11 @@ class _ClaimStage(Stage):
         await super().set_machines(machines)
         self.plane.api.create_all(dra.CLASSES)
         async with connect(self.plane.kubeconfig) as api:
-            await post_all(api, ((_SLICES, each) for machine in machines for each in _slices(machine.name)))
+            await post_all(api, ((_SLICES, each) for machine in machines for each in slices(machine.name)))
 
     async def prepare(self, api, namespace, pods):
-        for pod in pods:
-            pod["spec"]["resourceClaims"] = [{"name": "accel", "resourceClaimName": pod["metadata"]["name"]}]
-            pod["spec"]["containers"][0]["resources"]["claims"] = [{"name": "accel"}]
-        claims = (dra.dra_object("ResourceClaim", pod["metadata"]["name"], _SPEC) for pod in pods)
+        give_claims(pods)
+        claims = (dra.dra_object("ResourceClaim", pod["metadata"]["name"], SPEC) for pod in pods)
         await post_all(api, ((_claims_in(namespace), each) for each in claims))
 
     async def clean_up(self, api, namespace, bound):

@@ -77,13 +77,13 @@ class Stage:
             await self.prepare(api, namespace, pods)
             await post_all(api, ((path, pod) for pod in pods))
             version = (await listing(api, path, limit=1))["metadata"]["resourceVersion"]
-            await _quiet(self.plane.apiserver.pid, below=0.1)
-            began, process = time.monotonic(), self._start(contender)
+            await quiet(self.plane.apiserver.pid, below=0.1)
+            began, process = time.monotonic(), start(self.plane, contender)
             try:
                 # The others are given the time before their first Binding for free.
                 listed = await _cpu_when_listed(process) if contender == "numafit" else None
-                bound, first, last, first_cpu = await _follow(api, path, version, expected, process)
-                spent = await _quiet(process.pid, below=0.03) - (first_cpu if listed is None else listed)
+                bound, first, last, first_cpu = await follow(api, path, version, expected, process)
+                spent = await quiet(process.pid, below=0.03) - (first_cpu if listed is None else listed)
                 peak = peak_mib(process.pid)
             finally:
                 process.stop()
@@ -94,13 +94,15 @@ class Stage:
         rate = (expected - 1) / (last - first)
         return Result(rate, 1000 * spent / expected, peak, first - began, faults, len(events["items"]))
 
-    def _start(self, contender):
-        plane = self.plane
-        if contender == "numafit":
-            return plane.start_numafit("scheduler", "--scheduler-name", objects.NAME, "--no-leader-elect")
-        if contender == "kube-scheduler":
-            return plane.start_kube_scheduler(profiles=[{"schedulerName": objects.NAME}])
-        return plane.spawn(sys.executable, "-m", "tools.bench.ceiling", plane.kubeconfig, env={"PYTHONPATH": str(ROOT)})
+
+def start(plane, contender, *, elect=False):
+    """With `elect`, the schedulers compete for the Lease kube-system/bench."""
+    if contender == "numafit":
+        return plane.start_numafit("scheduler", "--scheduler-name", objects.NAME, *["--no-leader-elect"] * (not elect))
+    if contender == "kube-scheduler":
+        election = {"leaderElect": elect, "resourceName": objects.NAME}
+        return plane.start_kube_scheduler(profiles=[{"schedulerName": objects.NAME}], leaderElection=election)
+    return plane.spawn(sys.executable, "-m", "tools.bench.ceiling", plane.kubeconfig, env={"PYTHONPATH": str(ROOT)})
 
 
 async def _cpu_when_listed(process):
@@ -115,12 +117,17 @@ async def _cpu_when_listed(process):
         await asyncio.sleep(0.01)
 
 
-async def _follow(api, path, version, expected, process):
+async def follow(api, path, version, expected, process):
     """The pods in the order of binding, the times of the first and the last, and the process's CPU at the first."""
     lines, marks = [], []
     async with asyncio.timeout(_STALLED_AFTER) as stalled:
         while len(lines) < expected:  # the API server closes a watch that falls behind
-            params = {"watch": "1", "resourceVersion": version, "fieldSelector": "spec.nodeName!="}
+            params = {
+                "watch": "1",
+                "resourceVersion": version,
+                "fieldSelector": "spec.nodeName!=",
+                "labelSelector": "!bystander",
+            }
             async with api.get(path, params=params) as watch:
                 async for line in watch.content:
                     if not line.startswith(b'{"type":"ADDED"'):
@@ -137,7 +144,7 @@ async def _follow(api, path, version, expected, process):
     return [msgspec.json.decode(line)["object"] for line in lines], marks[0], last, marks[1]
 
 
-async def _quiet(pid, below):
+async def quiet(pid, below):
     """A process's CPU seconds, once it uses less than `below` of a core."""
     spent = cpu_seconds(pid)
     for _ in range(120):

@@ -26,6 +26,7 @@ MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 PROTOBUF = "application/vnd.kubernetes.protobuf"
 PAGE_SIZE = 500
+_TO_SEND = 0.001  # seconds; a request takes a few turns of the event loop to leave
 
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
 _THROTTLED_TRIES = 10
@@ -114,15 +115,23 @@ class Client:
     ) -> AsyncIterator[Object]:
         """The pages of one consistent listing. Items get the `apiVersion` and `kind` that the server leaves out."""
         query = {**(params or {}), "limit": PAGE_SIZE}
-        while True:
-            page = await self.get(resource.path(namespace=namespace), query)
-            page["items"] = page.get("items") or []
-            for item in page["items"]:
-                item["apiVersion"], item["kind"] = resource.api_version, resource.kind
-            yield page
-            if not (token := page["metadata"].get("continue")):
-                return
-            query["continue"] = token
+        path = resource.path(namespace=namespace)
+        fetching = asyncio.create_task(self.send("GET", path, params=query))
+        try:
+            while True:
+                page = _decode(await fetching)
+                if token := page["metadata"].get("continue"):  # the server prepares the next while this one is read
+                    fetching = asyncio.create_task(self.send("GET", path, params=query | {"continue": token}))
+                    await asyncio.sleep(_TO_SEND)
+                page["items"] = page.get("items") or []
+                for item in page["items"]:
+                    item["apiVersion"], item["kind"] = resource.api_version, resource.kind
+                yield page
+                if not token:
+                    return
+        finally:
+            if not fetching.cancel() and not fetching.cancelled():
+                fetching.exception()  # or an error that nobody waited for would be logged
 
     async def list(self, resource: Resource, namespace: str = "", params: Params | None = None) -> list[Object]:
         return [item async for page in self.pages(resource, namespace, params) for item in page["items"]]
@@ -226,12 +235,15 @@ class Client:
 
 
 @asynccontextmanager
-async def connect(kubeconfig: Path | None = None, context: str | None = None) -> AsyncIterator[Client]:
+async def connect(
+    kubeconfig: Path | None = None, context: str | None = None, *, compressed: bool = True
+) -> AsyncIterator[Client]:
+    """Inside a cluster, compressing a listing takes longer than sending it."""
     credentials = load_credentials(kubeconfig, context)
     await credentials.headers()  # fail now if they cannot be had
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),  # callers bound their own concurrency
-        headers={"User-Agent": "numafit", "Accept": JSON},
+        headers={"User-Agent": "numafit", "Accept": JSON, "Accept-Encoding": "gzip" if compressed else "identity"},
         cookie_jar=aiohttp.DummyCookieJar(),
     ) as session:
         with closing(Poster(credentials)) as poster:

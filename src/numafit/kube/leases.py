@@ -62,10 +62,16 @@ class Election:
         """Reads the clock, so it is false at once in a process that wakes from a long pause."""
         return time.monotonic() < self._held_until
 
+    @property
+    def _expires_in(self) -> float:
+        return float(
+            self._changed_at + self._lease["spec"].get("leaseDurationSeconds", self._duration) - time.monotonic()
+        )
+
     async def acquire(self) -> bool:
         """Wait to become the leader. True if it was taken from another, who may still be writing."""
         while not await self._try(self._duration * 2 / 3):  # noqa: ASYNC110
-            await asyncio.sleep(self._retry)
+            await asyncio.sleep(self._retry if self._expires_in <= 0 else min(self._retry, self._expires_in))
         unseated, self._unseated = self._unseated, False
         return unseated
 
@@ -106,7 +112,7 @@ class Election:
         if holder == self._identity:
             await self._write(renewTime=now)
             return True
-        if holder and time.monotonic() < self._changed_at + spec.get("leaseDurationSeconds", self._duration):
+        if holder and self._expires_in > 0:
             return False
         self._unseated |= bool(holder)
         await self._write(

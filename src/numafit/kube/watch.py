@@ -90,6 +90,15 @@ class Watch:
             self._attempt.cancel()
         await done.wait()
 
+    async def reaches(self, version: str, patience: float) -> bool:
+        """Whether the consumer sees everything up to this version within so many seconds."""
+        deadline = time.monotonic() + patience
+        while not (self._version.isdecimal() and int(self._version) >= int(version)):
+            if time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(0.005)
+        return True
+
     async def _list_and_follow(self) -> None:
         if not self._version:
             await self._list()

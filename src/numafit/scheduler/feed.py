@@ -89,7 +89,7 @@ class Feed:
         try:
             new = read_object(document, kind)
             complaint = f"Pod {new.key}: {new.unreadable}" if isinstance(new, Pod) and new.unreadable else ""
-            if not (isinstance(new, Pod) and uid in self._objects):  # what a pod asks for hardly changes
+            if not (isinstance(new, Pod) and (new.node or uid in self._objects)):  # it matters only before it is placed
                 for warning in self._fields.fresh(document, kind):
                     log.warning("a field is not followed", extra={"warning": warning})
         except InputError as error:

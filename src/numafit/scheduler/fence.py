@@ -51,6 +51,13 @@ class Fence:
         await asyncio.gather(*(self._touch_all(queue) for _ in range(_TOUCHERS)))
         return len(pods)
 
+    async def mark(self, pod: Pod) -> str:
+        """The version of a write to the pod, or "" if that fails."""
+        try:
+            return str((await touch(self._client, pod.namespace, pod.name))["metadata"]["resourceVersion"])
+        except ApiError:
+            return ""
+
     async def _touch_all(self, pods: Iterator[tuple[str, str]]) -> None:
         for pod in pods:
             await _insist(self._client, *pod)

@@ -23,20 +23,21 @@ log = logging.getLogger(__name__)
 
 DEFAULT_PORT = 9720
 _LEASE_NAMESPACE = "kube-system"
+_CATCH_UP = 2.0  # seconds, after which the watch is taken to have stalled
 _DRAIN_SECONDS = 20  # within a pod's default grace period
 _ALLOCATIONS_PER_COLLECTION = 50_000  # decoded objects hold no cycles, so Python's 700 only wastes time
 
 
 async def run(settings: Settings) -> None:
     """Returns after SIGTERM or SIGINT. A task that fails ends the process, and Kubernetes starts another."""
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    gc.set_threshold(0)  # until the first listing is complete
     file = ConfigFile(settings.config) if settings.config else None
     config = file.load() if file else default_config()
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
 
-    async with connect(settings.kubeconfig, settings.context) as client:
+    async with connect(settings.kubeconfig, settings.context, compressed=False) as client:
         identity = f"{socket.gethostname()}_{uuid4().hex[:8]}"
         namespace = settings.namespace or _own_namespace(client)
         names = settings.names
@@ -73,8 +74,8 @@ async def _serve(scheduler: Scheduler, election: Election | None) -> None:
     began = time.monotonic()
     await scheduler.feed.synced()
     nodes, pods = len(scheduler.cluster.ledger.arrays.entries), len(scheduler.cluster.pods)
-    gc.collect()
     gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     seconds = round(time.monotonic() - began, 2)
     log.info("the first listing is complete", extra={"nodes": nodes, "pods": pods, "seconds": seconds})
     if election is None:
@@ -92,13 +93,21 @@ async def _serve(scheduler: Scheduler, election: Election | None) -> None:
 
 async def _take_over(scheduler: Scheduler) -> None:
     fenced = await scheduler.fence.close()
-    await scheduler.feed.watches[PODS].relist()  # a standby's watch may lag behind the last leader's Bindings
+    await _catch_up(scheduler)  # a standby's watch may lag behind the last leader's Bindings
     if doubted := scheduler.may_be_repinned():
         scheduler.fence.doubt(doubted)
         fenced += await scheduler.fence.close()
-        await scheduler.feed.watches[PODS].relist()
+        await _catch_up(scheduler)
     log.info("leading", extra={"fenced": fenced})
     await scheduler.schedule()
+
+
+async def _catch_up(scheduler: Scheduler) -> None:
+    """Once the watch has brought a write that we make now, it has brought all earlier ones. That spares a listing."""
+    cluster, watch = scheduler.cluster, scheduler.feed.watches[PODS]
+    waiting = next((cluster.pods[uid] for uid in reversed(cluster.queue.pods)), None)
+    if not (waiting and (version := await scheduler.fence.mark(waiting)) and await watch.reaches(version, _CATCH_UP)):
+        await watch.relist()
 
 
 async def _reload(file: ConfigFile, scheduler: Scheduler) -> None:

@@ -1,6 +1,7 @@
 """Who holds what on a node, worked out from its pods and its report, in whichever order they came."""
 
 from collections.abc import Container, Mapping, Sequence
+from functools import lru_cache
 
 from msgspec import Struct, structs
 
@@ -14,6 +15,7 @@ from numafit.model.pod import Phase, Pod
 from numafit.model.refusal import Refusal
 from numafit.model.repin import scaled
 from numafit.model.report import NodeReport, ReportedPod
+from numafit.model.request import Request
 from numafit.model.resources import CPU, MEMORY
 
 
@@ -26,21 +28,45 @@ def settle(
     empty: NodeState, report: NodeReport, residents: Mapping[str, PodInfo], ended: Container[str]
 ) -> tuple[dict[str, Placement], NodeState]:
     """Holdings by UID, and the state that they add up to. `residents` is in the order of binding."""
-    holdings, state = {}, empty
+    holdings, state, machine = dict[str, Placement](), empty, empty.machine
     if empty.machine.devices and not report.follows_devices:
         state = structs.replace(state, follows=False)
     running = [pod for pod in report.pods if pod.uid not in ended]
+    uncounted: list[Placement] = []  # most holdings do not depend on the state, and are added to it together
     for reported in running:
-        holdings[reported.uid] = _as_reported(state, reported, residents.get(reported.uid))
-        state = state.holding(holdings[reported.uid])
+        resident = residents.get(reported.uid)
+        if uncounted and not (_stands_alone(machine, resident) and resident and resident.placement):
+            state, uncounted = state.holding_all(uncounted), []
+        uncounted.append(holdings.setdefault(reported.uid, _as_reported(state, reported, resident)))
+    state, uncounted = state.holding_all(uncounted), []
     if report.memory_cells and len(running) == len(report.pods):
         state = structs.replace(state, books=state.books.corrected(report.memory_cells))
     # Known placements go first, so that a guess for another scheduler's pod steers around them.
     unreported = [resident for uid, resident in residents.items() if uid not in holdings]
     for resident in sorted(unreported, key=lambda resident: _planned(empty.machine, resident) is None):
-        holdings[resident.pod.uid] = expected_holding(state, resident)
-        state = state.holding(holdings[resident.pod.uid])
-    return holdings, state
+        if uncounted and not _stands_alone(machine, resident):
+            state, uncounted = state.holding_all(uncounted), []
+        uncounted.append(holdings.setdefault(resident.pod.uid, expected_holding(state, resident)))
+    return holdings, state.holding_all(uncounted)
+
+
+def _stands_alone(machine: Machine, resident: PodInfo | None) -> bool:
+    """Whether what it holds is the same whatever the other pods hold."""
+    if resident is None or machine.mode is not Mode.PIN or machine.settings.static_memory:
+        return False
+    if (placement := resident.placement) is None:
+        return _unmanaged(machine, resident.pod.request) is not None
+    return placement.mode is Mode.PIN and bool(placement.charges) and not placement.foreign
+
+
+@lru_cache(maxsize=4096)
+def _unmanaged(machine: Machine, request: Request) -> Placement | None:
+    """The holding of a pod to which the kubelet gives nothing of its own, or None for any other."""
+    settings, empty = machine.settings, NodeState.empty(machine)
+    if settings.static_cpus or settings.static_memory or any(name in machine.devices for name, _ in request.total):
+        return None
+    admission = admit(empty, request)
+    return None if isinstance(admission, Refusal) else held_placement(empty, request, admission.containers, ())
 
 
 def expected_holding(state: NodeState, resident: PodInfo) -> Placement:
@@ -50,6 +76,8 @@ def expected_holding(state: NodeState, resident: PodInfo) -> Placement:
         total = dict(request.total)
         placement = scaled(placement, total.get(CPU, 0), total.get(MEMORY, 0))
     if placement is None:
+        if unmanaged := _unmanaged(machine, request):
+            return unmanaged
         admission = admit(state, request)
         if isinstance(admission, Refusal):
             return Placement(machine.mode)  # the kubelet will fail it, or has room that we cannot see

@@ -17,6 +17,7 @@ from numafit.engine.nodes.overlay import Overlay
 from numafit.engine.plugins.fragmentation.workload import WorkloadMix
 from numafit.engine.search.index.arrays import Arrays
 from numafit.engine.search.index.evictable import Evictable
+from numafit.engine.search.shortlist import Shortlists
 from numafit.model.dra import CPU_DRIVER, DraObject, ResourceSlice
 from numafit.model.node import Node
 from numafit.model.placement import Placement
@@ -35,6 +36,7 @@ class Ledger:
         self.nominated_to: dict[str, NodeInfo] = {}
         self.priorities: Counter[int] = Counter()  # how many placed pods have each
         self.mix = WorkloadMix()
+        self.shortlists = Shortlists()
         self.devices = DeviceBooks(self._on_undo, self._devices_changed)
         self.mispredictions = 0
         self.unreadable_reports: dict[str, tuple[str, str]] = {}  # the node and the cause, by the object's UID

@@ -1,6 +1,6 @@
 """What is taken on one machine. Nodes in equal states share their fits."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 from msgspec import Struct, structs
@@ -41,8 +41,13 @@ class NodeState(Struct, frozen=True, cache_hash=True):
         return cls(machine, machine.kubelet.empty_books, tuple(machine.memory.values()))
 
     def holding(self, placement: Placement) -> "NodeState":
-        books = self.books.hold(placement.containers) if self.machine.settings.static_memory else self.books
-        return self._adding((placement,), books)
+        return self.holding_all((placement,))
+
+    def holding_all(self, placements: Sequence[Placement]) -> "NodeState":
+        books = self.books
+        for placement in placements if self.machine.settings.static_memory else ():
+            books = books.hold(placement.containers)
+        return self._adding(placements, books) if placements else self
 
     def holding_only(self, placements: Iterable[Placement], books: MemoryBooks) -> "NodeState":
         """The state rebuilt from its holders. Subtracting one would be wrong where two overlap."""

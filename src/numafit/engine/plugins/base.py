@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from numafit.engine.plugins.rules import Rules
 from numafit.engine.search.index.arrays import Floats
-from numafit.engine.search.index.sites import Sites
+from numafit.engine.search.index.sites import ScoreContext, Sites
 from numafit.model.errors import InputError, shown
 
 
@@ -43,11 +43,17 @@ class Arguments:
 
 
 class Plugin:
+    lasting = True  # a site's cost holds while its node and the `basis` do. If not, it is the same for a whole node
+
     def __init__(self, arguments: Arguments) -> None:
         """Reads its arguments, and raises InputError for a bad one."""
 
     def adjust(self, rules: Rules) -> Rules:
         return rules
+
+    def basis(self, context: ScoreContext) -> object:
+        """What else its lasting costs depend on."""
+        return self
 
     def cost(self, sites: Sites) -> Floats | None:
         """For each site, its weight times 0 to 100, where lower is better. None if it has no view of this pod."""

@@ -15,6 +15,8 @@ _MOST_TIERS = 30  # beyond which the weight of a tier changes no more, so that i
 
 
 class NetworkTopologyAware(Plugin):
+    lasting = False
+
     def __init__(self, arguments: Arguments) -> None:
         self._weight = arguments.number("weight", default=1)
         self._weights = resource_weights(arguments, "hypernode.binpack")

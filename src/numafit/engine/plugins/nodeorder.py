@@ -11,6 +11,8 @@ _PREFERENCES = {"nodeaffinity": 2, "podaffinity": 2, "tainttoleration": 3, "imag
 
 
 class NodeOrder(Plugin):
+    lasting = False
+
     def __init__(self, arguments: Arguments) -> None:
         self._least = arguments.number("leastrequested.weight", default=1)
         self._most = arguments.number("mostrequested.weight", default=0)

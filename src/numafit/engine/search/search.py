@@ -20,6 +20,8 @@ from numafit.model.refusal import Refusal
 
 Rank = tuple[float, ...]  # lower is better: remote memory, each level's cost, the column, the row
 
+MANY_NODES = 200
+
 
 class Choice(Struct, frozen=True):
     entry: NodeInfo
@@ -45,7 +47,10 @@ class Search:
         self._spare = self._devices if self.config.rules.spare_devices and wants_none else ()
 
     def best(self) -> Choice | None:
-        if not (self._budget.spend(ranking_steps(self.arrays)) and (sites := self._sites())):
+        if not self._budget.spend(ranking_steps(self.arrays)):
+            return None
+        shortlist = self._shortlist()
+        if not (sites := self._sites() if shortlist is None else self.sites_on(shortlist) if len(shortlist) else None):
             return None
         # Nearly always the most promising site is real, and then nothing can beat it.
         column, row, width = self._most_promising(sites)
@@ -54,7 +59,7 @@ class Search:
             return Choice(self.arrays.entries[column], outcome)
 
         best: tuple[Rank, Choice] | None = None
-        for bound, column, rows in self._nodes_by_bound(sites):
+        for bound, column, rows in self._nodes_by_bound((shortlist is not None and self._sites()) or sites):
             if (best and bound >= best[0]) or not self._budget.spend():
                 break
             if isinstance(outcome := self.fit(column, rows), Fit):
@@ -108,6 +113,20 @@ class Search:
         if self.config.rules.tier_fading is not None and ledger.constraints.network.hypernodes:
             emptiness = hypernode_emptiness(ledger.constraints.network.tree, self.arrays, request, self.config.rules)
         return ScoreContext(self.arrays, request, ledger.mix, self._devices, preferences, groups, emptiness)
+
+    def _shortlist(self) -> Ints | None:
+        """Only where the nodes are too unlike for one of each class to be few."""
+        arrays = self.arrays
+        if len(arrays.entries) < MANY_NODES or self.own_levels or self._claims:
+            return None
+        if arrays.class_count < MANY_NODES and not self.context.preferences:
+            return None
+        columns = self.filters.ledger.shortlists.columns(self.config, self.context, self.filters.feasible)
+        return (
+            columns
+            if columns is None or len(columns) < MANY_NODES or self.context.preferences
+            else self.representatives(self._fullest(columns))
+        )
 
     def _sites(self, *, alike_too: bool = False) -> Sites | None:
         roomy = may_have_sites(self.arrays, self.filters.site_request)

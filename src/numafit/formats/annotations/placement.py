@@ -1,6 +1,7 @@
 """The `numafit.io/placement` annotation, and the container entries that it shares with the agent's report."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
@@ -16,6 +17,7 @@ ANNOTATION = "numafit.io/placement"
 POLICY_MET = "numafit.io/PolicyMet"  # a pod's condition, false while a resize has broken its policy
 VERSION = 1
 MAX_LENGTH = 1 << 17
+_SHORT = 2048
 
 CellId = Annotated[int, Meta(ge=0, le=MAX_ID)]
 Amount = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
@@ -64,13 +66,30 @@ def read_placement(text: str, uid: str, node: str) -> Placement | None:
     """None if it was written for another pod or node, as on a copied manifest."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"{ANNOTATION} is longer than {MAX_LENGTH} characters; recreate the pod without it")
+    # Without the pod's own names, the texts of most pods are one of a few, which are read once.
+    read = _read_text if len(text) < _SHORT else _read_text.__wrapped__
+    placement, its_uid, its_node = read(text.replace(f'"uid":"{uid}","node":"{node}",', "", 1))
+    if (its_uid and its_uid != uid) or (its_node and its_node != node):
+        return None
+    if isinstance(placement, InputError):
+        raise InputError(str(placement))
+    return placement
+
+
+@lru_cache(maxsize=4096)
+def _read_text(text: str) -> tuple[Placement | InputError, str, str]:
     try:
         document = msgspec.json.decode(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{ANNOTATION} is not JSON ({error}); recreate the pod without it") from None
     found = convert(document, _Annotation, ANNOTATION)
-    if (found.uid and found.uid != uid) or (found.node and found.node != node):
-        return None
+    try:
+        return _read_whole(found), found.uid, found.node
+    except InputError as error:  # of no account if it is another pod's
+        return error.with_traceback(None), found.uid, found.node
+
+
+def _read_whole(found: _Annotation) -> Placement:
     if found.version != VERSION:
         raise InputError(f"{ANNOTATION} has version {found.version}, and this release reads {VERSION}; upgrade numafit")
     placement = _read_alternative(found, found)

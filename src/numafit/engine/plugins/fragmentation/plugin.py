@@ -16,13 +16,19 @@ class Fragmentation(Plugin):
         self._weight = arguments.number("fragmentation.weight", "weight", default=1)
 
     def cost(self, sites: Sites) -> Floats | None:
-        context = sites.context
+        prices = self._prices(sites.context)
+        return prices.points(sites) * self._weight if prices else None
+
+    def basis(self, context: ScoreContext) -> object:
+        return self, self._prices(context)
+
+    def _prices(self, context: ScoreContext) -> Prices | None:
         if not self._weight or len(context.mix) < 2:  # a pod takes one slot of its own kind wherever it goes
             return None
         priced = context.mix.prices
         if not (isinstance(priced, _Priced) and priced.holds_for(context)):
             priced = context.mix.prices = _Priced(context)
-        return priced.prices.points(sites) * self._weight
+        return priced.prices
 
 
 class _Priced:
@@ -36,15 +42,20 @@ class _Priced:
         # The first few pods each tell much about the mix.
         self._life = min(1 + mix.pods // 2, max(_SHORTEST_LIFE, len(arrays.entries) // 8, len(mix) // 2))
         self._kinds = len(mix)
+        self._checked: Hashable = None
 
     def holds_for(self, context: ScoreContext) -> bool:
         arrays, mix = context.arrays, context.mix
+        if (now := (arrays.writes, arrays.layout, mix.changes, len(mix), context.devices)) == self._checked:
+            return True
         if self._basis != self._basis_of(context):
             return False
         placed = abs(arrays.grid(PODS)[0].sum() - self._pod_room)
         # A new kind is news too, and may need the very nodes that are about to be broken up.
         news = _SHORTEST_LIFE * (self._kinds < len(mix) <= 2 * _SHORTEST_LIFE)
-        return bool(max(mix.changes - self._changes, placed) + news < self._life)
+        holds = bool(max(mix.changes - self._changes, placed) + news < self._life)
+        self._checked = now if holds else None
+        return holds
 
     def _basis_of(self, context: ScoreContext) -> Hashable:
         """What must not have changed at all. In a small fleet that is everything, so history plays no part."""

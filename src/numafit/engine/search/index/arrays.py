@@ -1,12 +1,14 @@
 """What is free on every node, as one array for each resource."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numafit.engine.kubelet import UNKNOWN_MEMORY
+from numafit.engine.nodes.machine import Machine
 from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.nodes.state import NodeState
 from numafit.engine.nodes.traits import NodeTraits, traits_of
@@ -43,10 +45,11 @@ class Arrays:
         self.traits: Ints = np.zeros(0, np.intp)  # an index into `profiles`
         self.cell_count: Ints = np.zeros(0, np.intp)
         self.roomiest_cell: Floats = np.zeros(0)  # the most that any of a node's cells has in the CPU grid
-        self.equivalence_class: Ints = np.zeros(
-            0, np.intp
-        )  # equal for nodes that differ in nothing but name, labels and taints
+        self.equivalence_class: Ints = np.zeros(0, np.intp)  # equal where only name, labels and taints differ
         self.awaiting_report: Bools = np.zeros(0, np.bool_)
+        self.writes = 0
+        self.written: Ints = np.zeros(0, np.intp)  # for each column, `writes` when it last changed
+        self.layout = 0  # grows when the columns, or the sizes that scores are scaled by, have changed
         self._largest_cell: dict[str, Floats] = {}
         self._scales: dict[str, float] = {}
         self._sizes_changed = False
@@ -99,14 +102,14 @@ class Arrays:
             self._classes.leave(entry)
         for column, entry in enumerate(entries):
             entry.column = column
-        self.entries = entries
+        self.entries, self.written, self.layout = entries, np.zeros(len(entries), np.intp), self.layout + 1
         self._sizes_changed = True
 
     def update(self, entries: Iterable[NodeInfo]) -> None:
         for entry in entries:
             self._write(entry)
         if self._sizes_changed:
-            self._sizes_changed = False
+            self._sizes_changed, self.layout = False, self.layout + 1
             self._scales.clear()
             for resource, sizes in list(self.allocatable.items()):  # one that no node has must not count in a score
                 if resource not in (CPU, MEMORY, PODS) and not sizes.any():
@@ -115,6 +118,7 @@ class Arrays:
     def _write(self, entry: NodeInfo) -> None:
         assert entry.node
         column, state, requested = entry.column, entry.state_with_nominated, entry.taken
+        self.written[column] = self.writes = self.writes + 1
         kind = (entry.node.allocatable, state and state.machine)
         if self._kinds.get(entry) != kind:
             self._kinds[entry] = kind
@@ -154,7 +158,7 @@ class Arrays:
         for sizes in (*self.allocatable.values(), *self._largest_cell.values()):
             sizes[column] = 0
         self.cell_count[column], self.roomiest_cell[column] = cells, -1
-        largest = {key: max(rooms) for key, rooms in _cell_rooms(NodeState.empty(state.machine))} if state else {}
+        largest = _largest_rooms(state.machine) if state else {}
         for resource, amount in ((CPU, 0), (MEMORY, 0), (PODS, 0), *entry.node.allocatable):
             if resource not in self.allocatable:
                 self.grid(resource)
@@ -178,6 +182,11 @@ def _spare(state: NodeState | None, unrequested: float) -> float:
         return state.spare_cpu / (state.borrowers + 1)
     lent = (state.borrowable & state.lent).bit_count() * 1000 if state.lent else 0
     return (unrequested + lent) / (state.borrowers + 1)
+
+
+@lru_cache(maxsize=256)
+def _largest_rooms(machine: Machine) -> dict[str, int]:
+    return {key: max(rooms) for key, rooms in _cell_rooms(NodeState.empty(machine))}
 
 
 def _cell_rooms(state: NodeState) -> Iterator[tuple[str, Sequence[int]]]:
