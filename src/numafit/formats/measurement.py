@@ -1,5 +1,6 @@
 """The NodeMeasurement: what an agent saw its node's pods do for a few seconds. It is never stored in the cluster."""
 
+from functools import lru_cache
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
@@ -14,6 +15,7 @@ LONGEST_WINDOW = 120
 
 Seconds = Annotated[float, Meta(ge=0, le=1e15)]
 ByteCount = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
+_cpu_list = lru_cache(maxsize=4096)(cpu_list)  # most containers have one of a few
 
 
 class MeasuredContainer(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -25,7 +27,7 @@ class MeasuredContainer(Struct, frozen=True, rename="camel", omit_defaults=True)
 
     @property
     def allowed(self) -> CpuSet:
-        return cpu_list(self.cpus, f"the cpus of the container {self.name}")
+        return _cpu_list(self.cpus, "cpus")
 
 
 class MeasuredPod(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -54,5 +56,5 @@ def read_measurement(document: Document) -> NodeMeasurement:
     found: NodeMeasurement = at(MEASUREMENT, convert, document, NodeMeasurement)
     for pod in found.pods:
         for container in pod.containers:
-            at(f"{MEASUREMENT} {found.metadata.name}: {pod.name}", cpu_list, container.cpus, "cpus")
+            at(f"{MEASUREMENT} {found.metadata.name}: {pod.name}", _cpu_list, container.cpus, "cpus")
     return found

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct, structs
@@ -35,12 +36,21 @@ class Cure(Struct, frozen=True):
         }
 
 
-def cures(measure: Measure, request: Request, most_used: float) -> Iterator[Cure]:
+def cures(measure: Measure, request: Request, most_used: float) -> tuple[Cure, ...]:
+    return _listed(measure, request, max(1, math.ceil(_HEADROOM * most_used)) if measure is Measure.IDLE else 0)
+
+
+@lru_cache(maxsize=4096)
+def _listed(measure: Measure, request: Request, enough_cpus: int) -> tuple[Cure, ...]:
+    return tuple(_cures(measure, request, enough_cpus))
+
+
+def _cures(measure: Measure, request: Request, enough_cpus: int) -> Iterator[Cure]:
     if measure is Measure.REJECTED:
         yield Cure(request)
     elif measure is Measure.IDLE:
         # Lending keeps its CPUs for a burst, but a pod that the kubelet pinned would first have to change nodes.
-        ways = [*_lending(request), *_smaller(request, most_used)]
+        ways = [*_lending(request), *_smaller(request, enough_cpus)]
         yield from ways if request.alignment.bind else sorted(ways, key=lambda cure: cure.request.alignment.lends)
     elif measure is Measure.UNPINNED:
         yield _bound(Cure(request))
@@ -110,9 +120,8 @@ def _lending(request: Request) -> Iterator[Cure]:
         yield Cure(structs.replace(request, alignment=lending), {native.LEND: "idle"})
 
 
-def _smaller(request: Request, most_used: float) -> Iterator[Cure]:
+def _smaller(request: Request, least: int) -> Iterator[Cure]:
     """Whole cores may need an even count."""
-    least = max(1, math.ceil(_HEADROOM * most_used))
     for cpus in (least, least + 1):
         if cpus * 1000 in variants.caps(request, CPU):
             changed = variants.capped(request, CPU, cpus * 1000)

@@ -9,6 +9,7 @@ from numafit.cycle.cache.cluster import Cluster
 from numafit.engine.nodes.machine import Machine
 from numafit.engine.nodes.node_info import NodeInfo
 from numafit.formats.measurement import MeasuredPod, NodeMeasurement
+from numafit.model.cpuset import CpuSet
 from numafit.model.placement import ContainerPlacement
 from numafit.model.pod import Pod
 
@@ -26,6 +27,7 @@ class RunningPod(Struct, frozen=True):
     entry: NodeInfo
     machine: Machine | None  # None where the ids of the node's CPUs are unknown
     held: tuple[ContainerPlacement, ...]  # as a report says, or else the scheduler that pinned it
+    pinned: dict[str, CpuSet]  # by container
     reported: bool
     measured: MeasuredPod | None
     seconds: float  # that the measurement took
@@ -38,6 +40,7 @@ def running_pods(evidence: AuditEvidence) -> Iterator[RunningPod]:
         listed = {each.uid: each.containers for each in report.pods} if report and machine else {}
         refused = {each.uid for each in report.conflicts} if report else ()
         measured = {(each.namespace, each.name): each for each in measurement.pods} if measurement else {}
+        seconds = measurement.seconds if measurement else 0
         for uid, resident in entry.pods.items():
             pod, held = resident.pod, listed.get(uid, ())
             if pod.terminating or not pod.node:
@@ -48,4 +51,15 @@ def running_pods(evidence: AuditEvidence) -> Iterator[RunningPod]:
             if seen and seen.uid and uid not in (seen.uid, pod.key):
                 seen = None  # an earlier pod of that name
             held = tuple(each for each in held if not each.init)
-            yield RunningPod(pod, entry, machine, held, uid in listed, seen, measurement.seconds if measurement else 0)
+            yield RunningPod(pod, entry, machine, held, _pinned(pod, held, seen), uid in listed, seen, seconds)
+
+
+def _pinned(pod: Pod, held: tuple[ContainerPlacement, ...], measured: MeasuredPod | None) -> dict[str, CpuSet]:
+    """What was measured stands over what was planned, and shows pins that others made."""
+    pinned = {each.name: each.cpus for each in held if each.cpus and not each.follows_pool}
+    for each in measured.containers if measured else ():
+        if allowed := each.allowed:
+            limit = next((own.bound_cpus for own in pod.request.containers if own.name == each.name), 0)
+            if allowed.bit_count() <= (pinned.pop(each.name, 0).bit_count() or limit):
+                pinned[each.name] = allowed
+    return pinned

@@ -75,11 +75,11 @@ def _running(cluster: Cluster, pods: Sequence[RunningPod], trials: Trials) -> It
     most_used: dict[Hashable, float] = {}
     replicas: dict[Hashable, list[Pod]] = {}
     for each in pods:
-        replicas.setdefault(_peers(each.pod), []).append(each.pod)
+        replicas.setdefault(peers := _peers(each.pod), []).append(each.pod)
         if (used := cpus_in_use(each)) is not None:
-            most_used[_peers(each.pod)] = max(used, most_used.get(_peers(each.pod), 0))
+            most_used[peers] = max(used, most_used.get(peers, 0))
         for symptom in symptoms(cluster.ledger, each):
-            groups.setdefault((_peers(each.pod), symptom.measure), []).append((each.pod, symptom))
+            groups.setdefault((peers, symptom.measure), []).append((each.pod, symptom))
     ranked = sorted(groups.items(), key=lambda item: -MEANINGS[item[0][1]].cost * sum(s.amount for _, s in item[1]))
     spare = _TRIED_PODS - len(groups)
     for rank, ((peers, measure), group) in enumerate(ranked):

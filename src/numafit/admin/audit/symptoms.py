@@ -14,7 +14,7 @@ from numafit.engine.nodes.ledger import Ledger
 from numafit.engine.nodes.machine import Machine
 from numafit.engine.nodes.state import NodeState
 from numafit.formats.measurement import MeasuredContainer
-from numafit.model.cpuset import CpuSet, union
+from numafit.model.cpuset import union
 from numafit.model.placement import Mode
 from numafit.model.request import Policy, Qos, Request
 from numafit.model.resources import CPU, MEMORY, describe_amount
@@ -55,21 +55,9 @@ def cpus_in_use(running: RunningPod) -> float | None:
     return None if None in used or not used else max(sum(filter(None, used)) / running.seconds, measured.mean_cpus)
 
 
-def _pinned_cpus(running: RunningPod) -> dict[str, CpuSet]:
-    """By container. What was measured stands over what was planned, and shows pins that others made."""
-    pinned = {each.name: each.cpus for each in running.held if each.cpus and not each.follows_pool}
-    if running.measured:
-        limits = {each.name: each.bound_cpus for each in running.pod.request.containers}
-        for each in running.measured.containers:
-            if allowed := each.allowed:
-                most = pinned.pop(each.name, 0).bit_count() or limits.get(each.name, 0)
-                pinned |= {each.name: allowed} if allowed.bit_count() <= most else {}
-    return pinned
-
-
 def _spanning(running: RunningPod, machine: Machine) -> Symptom | None:
     request = running.pod.request
-    if cpus := union(_pinned_cpus(running).values()):
+    if cpus := union(running.pinned.values()):
         counts = {machine.ids[at]: (cpus & machine.cpus[at]).bit_count() for at in machine.positions_of(cpus)}
         if len(counts) < 2 or len(counts) <= (needed := cells_needed(machine, request, cpus.bit_count())):
             return None
@@ -88,7 +76,7 @@ def _spanning(running: RunningPod, machine: Machine) -> Symptom | None:
 def _remote_memory(running: RunningPod, machine: Machine) -> Symptom | None:
     if not running.measured:
         return None
-    pinned, remote, estimated, homes = _pinned_cpus(running), 0.0, False, set[int]()
+    pinned, remote, estimated, homes = running.pinned, 0.0, False, set[int]()
     containers = [each for each in running.measured.containers if each.memory and each.allowed]
     for each in containers:
         memory, home = Counter(each.memory), [machine.ids[at] for at in machine.positions_of(each.allowed)]
@@ -116,7 +104,7 @@ def _remote_devices(ledger: Ledger, running: RunningPod, machine: Machine) -> Sy
     devices = list(_devices(ledger, running, machine))
     if not devices:
         return None
-    pinned = {each.name: each.cpus for each in running.held if each.cpus} | _pinned_cpus(running)
+    pinned = {each.name: each.cpus for each in running.held if each.cpus} | running.pinned
     if pinned:
         everywhere = union(pinned.values())
         far = [each for each in devices if not machine.cpus_in(each[2]) & pinned.get(each[0], everywhere)]
@@ -137,7 +125,7 @@ def _devices(ledger: Ledger, running: RunningPod, machine: Machine) -> Iterator[
         for unit in container.devices:
             if homes := machine.device_homes.get(unit):
                 yield container.name, " ".join(unit), homes
-    for claim in ledger.devices.claims_of(running.pod):
+    for claim in ledger.devices.claims_of(running.pod) if ledger.devices.claims else ():
         for id_ in (each.id for each in claim.allocation.devices if not each.admin):
             if (cell := ledger.devices.devices_of(running.entry).cell_of(id_)) in machine.position and cell is not None:
                 yield "", f"{id_.driver} {id_.device}", (machine.home_of(cell),)
@@ -168,7 +156,7 @@ def _throttled(running: RunningPod) -> Symptom | None:
 def _idle(running: RunningPod) -> Symptom | None:
     if not running.measured or ((placement := running.pod.placement) and placement.terms.lends):
         return None
-    own = {each.name for each in running.held if each.exclusive} & _pinned_cpus(running).keys()
+    own = {each.name for each in running.held if each.exclusive} & running.pinned.keys()
     count = sum(each.bound_cpus for each in running.pod.request.containers if each.name in own)
     if not count or (used := cpus_in_use(running)) is None or used > _MOST_BUSY_SHARE * count:
         return None
@@ -188,7 +176,7 @@ def _unpinned(running: RunningPod) -> Symptom | None:
         or any(each.cpus or each.exclusive for each in running.held)
     ):
         return None
-    if running.measured and _pinned_cpus(running):
+    if running.measured and running.pinned:
         return None
     if state is None:
         why = "nothing shows a pin: its node has no report, and a default kubelet pins no pod"

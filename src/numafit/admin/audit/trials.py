@@ -42,7 +42,7 @@ class Trials:
 
     def advice(self, measure: Measure, pods: Sequence[Pod], tried: int, most_used: float = 0) -> Advice:
         """For pods of one workload that ask alike. The first `tried` of them are changed together, if any."""
-        candidates, sample = list(cures(measure, pods[0].request, most_used)), pods[:tried]
+        candidates, sample = cures(measure, pods[0].request, most_used), pods[:tried]
         home = self._ledger.entries.get(pods[0].node)
         if not sample and candidates and home and home.report:
             return self._worded(pods[0], candidates[0], "")

@@ -34,6 +34,7 @@ def command(
 ) -> None:
     """Say what misplacement costs this cluster, and what to change. It changes nothing, and needs nothing installed."""
     import asyncio
+    import gc
     from datetime import UTC, datetime
 
     from msgspec import structs
@@ -53,6 +54,7 @@ def command(
         from numafit.admin.audit.gather import gather
 
         evidence = asyncio.run(gather(kubeconfig, context, configuration(config), window))
+    gc.freeze()  # or each full collection walks the whole cluster again
     # Files are of no known time, and the same files give the same answer.
     result = audit(evidence, "" if files else f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
     comparison = compare(earlier, result, evidence) if earlier else None
