@@ -113,7 +113,11 @@ def test_a_shortlist_never_leaves_the_best_node_out(fleet, pods, config, most_ch
     replicas = [copy.deepcopy(rng.choice(pods)) for _ in range(16 * bool(pods))]
     for number, each in enumerate(replicas):
         each["metadata"]["name"] = f"replica-{number}"
-    with patch.object(search_module, "MANY_NODES", 0), patch.object(shortlist, "_MOST_CHANGED", most_changed), patch.object(fragmentation, "is_small", lambda _: False):
+    with (
+        patch.object(search_module, "MANY_NODES", 0),
+        patch.object(shortlist, "_MOST_CHANGED", most_changed),
+        patch.object(fragmentation, "is_small", lambda _: False),
+    ):
         check_index(fleet, replicas, config)
 
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from tools import agent_bench
-from tools.bench import busy, claims, live, networks, offline, stalls
+from tools.bench import busy, claims, live, networks, offline, questions, stalls
 from tools.bench.fleet import FLEETS
 from tools.bench.table import show
 from tools.bench.workloads import WORKLOADS
@@ -12,6 +12,8 @@ from tools.bench.workloads import WORKLOADS
 PARTS = {
     "live": live.run,
     "busy": busy.run,
+    "memory": busy.memory,
+    "questions": questions.run,
     "claims": claims.run,
     "decisions": offline.decisions,
     "stalls": stalls.run,

@@ -7,7 +7,8 @@ from collections import defaultdict
 
 from tests.support.controlplane import ControlPlane
 from tools.bench.busy_cluster import BusyCluster
-from tools.bench.process import peak_mib
+from tools.bench.process import peak_mib, resident_mib
+from tools.bench.race import follow, quiet
 from tools.bench.session import connect
 from tools.bench.table import target
 from tools.bench.workloads import WORKLOADS
@@ -15,6 +16,7 @@ from tools.bench.workloads import WORKLOADS
 CONTENDERS = ("kube-scheduler", "numafit")
 # Without its controller, that plugin's finalizer would keep every volume.
 FLAGS = ("--disable-admission-plugins=StorageObjectInUseProtection",)
+_WAVES = 100
 _OTHERS = {
     "Start to first Binding, s": 1.5,
     "Takeover after the Lease ends, s": 1.5,
@@ -24,15 +26,43 @@ _OTHERS = {
 
 
 def run(options):
+    return report(_on_a_busy_cluster(race, options), options)
+
+
+def memory(options):
+    early, late = _on_a_busy_cluster(resident_after_churn, options)
+    return [target("resident memory after ten times the churn", late / early, most=1.1)]
+
+
+def _on_a_busy_cluster(measure, options):
+    async def fill_and_measure(plane):
+        async with connect(plane.kubeconfig) as api:
+            await (cluster := BusyCluster(plane, api)).fill(options.nodes)
+            return await measure(cluster, options)
+
     with ControlPlane(*FLAGS) as plane:
         plane.install_crds()
-        return report(asyncio.run(_fill_and_race(plane, options)), options)
+        return asyncio.run(fill_and_measure(plane))
 
 
-async def _fill_and_race(plane, options):
-    async with connect(plane.kubeconfig) as api:
-        await (cluster := BusyCluster(plane, api)).fill(options.nodes)
-        return await race(cluster, options)
+async def resident_after_churn(cluster, options):
+    """Each wave is a new Deployment in a new namespace, with sizes of its own, so that no cache is spared."""
+    process, _ = await cluster.start_up("numafit")
+    resident = []
+    for wave in range(_WAVES):
+        load = WORKLOADS["base"].build(options.pods, cluster.pool)
+        for each in load.pods:
+            each["metadata"]["labels"]["wave"] = str(wave)
+            size = each["spec"]["containers"][0]["resources"]["limits"]
+            size["memory"] = f"{int(size['memory'].removesuffix('Mi')) + wave}Mi"
+        async with cluster.load(load) as (path, version):
+            await follow(cluster.api, path, version, len(load.pods), process)
+        if wave + 1 in (_WAVES // 10, _WAVES):
+            await quiet(process.pid, below=0.1)
+            resident.append(resident_mib(process.pid))
+            print(f"After {(wave + 1) * options.pods:,} pods, {resident[-1]:.0f} MiB are resident.", flush=True)
+    process.stop()
+    return resident
 
 
 async def race(cluster, options, contenders=CONTENDERS):

@@ -9,4 +9,12 @@ def cpu_seconds(pid):
 
 
 def peak_mib(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+    return _status_mib(pid, "VmHWM:")
+
+
+def resident_mib(pid):
+    return _status_mib(pid, "VmRSS:")
+
+
+def _status_mib(pid, field):
+    return int(Path(f"/proc/{pid}/status").read_text().split(field)[1].split()[0]) / 1024

@@ -1,4 +1,4 @@
-"""What-ifs on a busy snapshot, by the CPU time of the whole command against a plain `plan` of that snapshot."""
+"""What-ifs, `audit` and `defrag` on a busy snapshot, by the whole command's CPU time against a plain `plan`."""
 
 import json
 import os
@@ -22,6 +22,9 @@ def _deployment(name, replicas, cpus, gib):
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
 
 
+_COMMANDS = {"audit": ("audit", []), "defrag for 4 pods": ("defrag", [_deployment("trainer", 4, 28, 64)])}
+
+
 def cases(nodes):
     """Each with its flags, the manifests that it adds, and how many plain plans it may cost."""
     zone, racks = f"{ZONE}=zone-1", "rack in (rack-1,rack-2,rack-3)"
@@ -43,27 +46,29 @@ def cases(nodes):
 
 def run(options):
     questions = {"a plain plan": ([], [], 1)} | cases(options.nodes)
-    costs, answers = {name: [] for name in questions}, {}
+    costs, answers = {name: [] for name in (*questions, *_COMMANDS)}, {}
     with tempfile.TemporaryDirectory() as folder:
         (cluster := Path(folder, "snapshot.json")).write_text(json.dumps(snapshot(options.nodes)))
         for _ in range(options.repeats):
             for name, (flags, manifests, _most) in questions.items():
-                seconds, answers[name] = _planned(cluster, flags, manifests)
+                seconds, answers[name] = _run("plan", cluster, flags, manifests)
                 costs[name].append(seconds)
+            for name, (command, manifests) in _COMMANDS.items():
+                costs[name].append(_run(command, cluster, [], manifests)[0])
     seconds = {name: statistics.median(samples) for name, samples in costs.items()}
     print(f"\n| On {options.nodes:,} nodes with ten pods each | Seconds | Pods planned | Waiting | Nodes added |")
     print("|---|---|---|---|---|")
     for name, answer in answers.items():
         waiting, added = sum(not each["node"] for each in answer["pods"]), answer.get("added", {}).get("count", "")
         print(f"| {name} | {seconds[name]:.1f} | {len(answer['pods']):,} | {waiting:,} | {added} |")
-    plain = seconds.pop("a plain plan")
+    plain, most = seconds.pop("a plain plan"), {name: each[2] for name, each in questions.items()}
     return [
-        target(f"{name}: against a plain plan", cost / plain, most=questions[name][2]) for name, cost in seconds.items()
+        target(f"{name}: against a plain plan", cost / plain, most=most.get(name, 3)) for name, cost in seconds.items()
     ]
 
 
-def _planned(cluster, flags, manifests):
-    command = [sys.executable, "-m", "numafit", "plan", "-f", cluster, "-f", "-", "-o", "json", *flags]
+def _run(name, cluster, flags, manifests):
+    command = [sys.executable, "-m", "numafit", name, "-f", cluster, "-f", "-", "-o", "json", *flags]
     given = json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests})
     before = os.times()
     result = subprocess.run(command, input=given, capture_output=True, text=True)
