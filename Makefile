@@ -5,7 +5,7 @@ BIN := .venv/bin
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 IMAGE ?= localhost/numafit:$(VERSION)
 
-.PHONY: demo test lint e2e bench image
+.PHONY: demo test lint docs reference e2e bench image
 
 demo: .venv/.runtime
 	$(BIN)/numafit plan -f examples/cluster.yaml -f examples/workloads.yaml
@@ -19,6 +19,12 @@ lint: .venv/.development
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.development
+	$(BIN)/mkdocs build
+
+reference: .venv/.development
+	NUMAFIT_REWRITE_DOCS=1 $(BIN)/pytest -q tests/test_docs.py -k 'up_to_date or on_files'
 
 e2e: .venv/.development
 	$(BIN)/pytest -m e2e -s -ra --durations=0 --durations-min=5 --timeout 7200 tests/e2e $(ARGS)

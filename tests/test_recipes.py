@@ -32,6 +32,12 @@ def test_kubevirt():
     assert launcher["containers"]["compute"] == {"cpus": "8-11", "exclusive": True, "mems": "1"}
 
 
+def test_kubevirt_needs_the_pod_scope():
+    text = (ROOT / "examples" / "recipes" / "kubevirt.yaml").read_text().replace("Scope: pod", "Scope: container")
+    [launcher] = plan(*yaml.safe_load_all(text)).values()
+    assert launcher["reason"] == "too-many-cells"
+
+
 def test_batch_work_on_lent_cores():
     entries = planned("node", "batch")
     assert entries["search"]["containers"]["app"]["exclusive"]

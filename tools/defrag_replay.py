@@ -2,7 +2,12 @@
 
     python tools/defrag_replay.py FOLDER [--load 0.9] [--pods 2500] [--seeds 2]
 
-docs/defrag.md has the method. The exit status is 1 if a target is missed on openb.
+It takes two random samples of 2,500 pods from each trace. They arrive at random, ask for 90% of the busiest resource,
+and run as long as recorded, at most two hours. The nodes are one in 32 of openb's, and 29 for DLRM. `afterSeconds` is
+60, an eviction takes no time, and the replacement runs for the rest. The largest pods have at least four GPUs in openb,
+and 96 CPUs in DLRM.
+
+docs/packing.md says what FOLDER holds. The exit status is 1 if a target is missed on openb.
 """
 
 import argparse

@@ -2,7 +2,12 @@
 
     python tools/share_replay.py FOLDER [--days 2] [--thin 16]
 
-docs/queues.md has the method. The exit status is 1 if a target is missed.
+It replays the GPU pods for two days on one node in 16, in steps of half an hour. A pod runs as long as it did in the
+trace, and at most a day. The pods are dealt in turn to the queues, which always have a backlog. The lightest starts
+alone, and so must give most of the cluster back. "By totals" is the same scheduler without the nodes' topology, whose
+pods the kubelet may then reject.
+
+docs/packing.md says what FOLDER holds. The exit status is 1 if a target is missed.
 """
 
 import argparse

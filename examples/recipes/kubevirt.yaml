@@ -1,9 +1,7 @@
 # KubeVirt's dedicated CPUs need the kubelet's static CPU manager, so this recipe brings its own node.
 apiVersion: numafit.io/v1alpha1
 kind: NodeTopology
-metadata:
-  name: hypervisor
-  labels: {kubevirt.io/schedulable: "true", cpumanager: "true"}
+metadata: {name: hypervisor}
 spec:
   cells:
   - {id: 0, cpus: 0-7, memory: 32Gi, hugepages: {1Gi: 4}}
@@ -12,20 +10,21 @@ spec:
     cpuManagerPolicy: static
     memoryManagerPolicy: Static
     topologyManagerPolicy: single-numa-node
+    topologyManagerScope: pod
     reservedSystemCPUs: "0"
     reservedMemory: [{numaNode: 0, limits: {memory: 100Mi}}]
 ---
-# The launcher pod of a virtual machine with 4 dedicated CPUs and 8Gi in hugepages, reduced to what bears on placement.
-apiVersion: v1
-kind: Pod
-metadata:
-  name: virt-launcher-vm
-  annotations: {numafit.io/policy: single-numa-node}
+apiVersion: kubevirt.io/v1
+kind: VirtualMachine
+metadata: {name: guest}
 spec:
-  schedulerName: numafit
-  nodeSelector: {kubevirt.io/schedulable: "true", cpumanager: "true"}
-  containers:
-  - name: compute
-    image: virt-launcher
-    resources:
-      limits: {cpu: 4, memory: 400Mi, hugepages-1Gi: 8Gi}
+  runStrategy: Always
+  template:
+    metadata:
+      annotations: {numafit.io/policy: single-numa-node}
+    spec:
+      schedulerName: numafit
+      domain:
+        cpu: {cores: 4, dedicatedCpuPlacement: true}
+        memory: {guest: 8Gi, hugepages: {pageSize: 1Gi}}
+        devices: {}

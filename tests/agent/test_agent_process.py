@@ -25,7 +25,7 @@ REPORT = f"/apis/numafit.io/v1alpha1/nodetopologies/{NODE}"
 NRT = f"/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies/{NODE}"
 LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/numafit-agent-{NODE}"
 WRITER = ["get", "list", "watch", "create", "update"]
-RULES = [  # as docs/agent.md lists them
+RULES = [  # as docs/rights.md lists them
     {"apiGroups": [""], "resources": ["pods", "nodes"], "verbs": ["list", "watch"]},
     {"apiGroups": ["numafit.io"], "resources": ["nodetopologies"], "verbs": WRITER},
     {"apiGroups": ["topology.node.k8s.io"], "resources": ["noderesourcetopologies"], "verbs": WRITER},

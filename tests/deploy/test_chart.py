@@ -187,7 +187,7 @@ def test_a_heartbeat_in_another_namespace_is_denied(release):
 
 
 def test_the_manual_lists_the_schedulers_rights(release):
-    listed = (ROOT / "docs" / "scheduler.md").read_text().partition("```yaml")[2].partition("```")[0]
+    listed = (ROOT / "docs" / "rights.md").read_text().partition("```yaml")[2].partition("```")[0]
     granted = release.get("rbac.authorization.k8s.io/v1", "ClusterRole", "scheduler")["rules"]
     assert granted == next(yaml.safe_load_all(listed))
 

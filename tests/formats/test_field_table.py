@@ -1,10 +1,7 @@
-"""The table of fields against the published schemas, against the readers, and against docs/fields.md.
+"""The table of fields against the published schemas and against the readers.
 
-NUMAFIT_REWRITE_DOCS=1 writes the page's list anew. tools/published_fields.py renews the lists of other projects.
+tools/published_fields.py renews the lists of other projects.
 """
-
-import os
-import re
 
 import pytest
 import yaml
@@ -13,8 +10,7 @@ from msgspec import inspect
 from numafit.formats.core import constraints
 from numafit.formats.dra import pod_claims
 from numafit.formats.fields import keys
-from numafit.formats.fields.pods import TEMPLATE
-from numafit.formats.fields.rules import Handling, Part, Unmet
+from numafit.formats.fields.rules import Handling, Part
 from numafit.formats.fields.table import FIELDS, UNREAD_KINDS
 from numafit.formats.fields.workloads import OPERATORS
 from numafit.formats.kinds import READERS
@@ -26,7 +22,6 @@ from tests.support.paths import ROOT
 from tests.support.readers import SCHEMAS
 
 PUBLISHED = ROOT / "tests" / "data" / "published"
-PAGE, LIST_BEGINS = ROOT / "docs" / "fields.md", "## The list\n"
 
 
 def listed(name):
@@ -151,53 +146,3 @@ def test_every_published_label_and_annotation_has_a_row(name):
     ruled = {*keys.RESOURCES.rules, *(key for part in FIELDS.values() for key in all_keys(part))}
     assert set(listed(name)) - ruled - keys.HARMLESS_KEYS == set()
     assert ruled.isdisjoint(keys.HARMLESS_KEYS)
-
-
-def rows(part, above=""):
-    """(name, rule) of what is not harmless. Templates and the metadata that every object has are left out."""
-    for name, rule in part.rules.items():
-        if name == "metadata":
-            yield from rows(rule.rules["annotations"])
-        elif isinstance(rule, Part) and rule is not TEMPLATE:
-            yield from rows(rule, f"{above}{name}." if part.closed else f"{name}: ")
-        elif rule is not Handling.HARMLESS and above + name not in ("apiVersion", "kind"):
-            yield above + name, rule
-
-
-def names(found):
-    """Fields of one parent share a pair of braces."""
-    by_parent = {}
-    for name in found:
-        parent, _, last = name.rpartition(".") if re.fullmatch(r"\w+(\.\w+)+", name) else (name, "", "")
-        by_parent.setdefault(parent, []).append(last)
-    ends = ("." + (lasts[0] if len(lasts) == 1 else "{" + ", ".join(lasts) + "}") for lasts in by_parent.values())
-    return ", ".join(f"`{parent}{end.removesuffix('.')}`" for parent, end in zip(by_parent, ends, strict=True))
-
-
-def section(title, part):
-    found, effects = dict(rows(part)), {}
-    for name, rule in found.items():
-        if isinstance(rule, Unmet):
-            effects.setdefault("the pod stays Pending; " * bool(rule.waits) + rule.effect, []).append(name)
-    read = names(name for name, rule in found.items() if not isinstance(rule, Unmet))
-    lines = [f"### {title}", *(["", f"Honoured: {read}."] if read else [])]
-    if effects:
-        lines += ["", "| Not honoured | What happens instead |", "|---|---|"]
-        lines += [f"| {names(fields)} | {effect} |" for effect, fields in effects.items()]
-    return "\n".join(lines) + "\n"
-
-
-def test_the_manual_has_the_list():
-    titles = {}
-    for (group, kind), part in FIELDS.items():
-        titles.setdefault(part, []).append(f"{kind} ({group})" if "." in group else kind)
-    sections = [section(", ".join(kinds), part) for part, kinds in titles.items()]
-    unread = "".join(
-        f"| {kind}{f' ({group})' * bool(group)} | {text} |\n" for (group, kind), text in UNREAD_KINDS.items()
-    )
-    sections += [section("Resources that a pod asks for", keys.RESOURCES)]
-    sections += [f"### Kinds that are not read\n\n| Kind | What happens instead |\n|---|---|\n{unread}"]
-    page = PAGE.read_text().partition(LIST_BEGINS)[0] + "\n".join([LIST_BEGINS, *sections])
-    if os.environ.get("NUMAFIT_REWRITE_DOCS"):
-        PAGE.write_text(page)
-    assert PAGE.read_text() == page

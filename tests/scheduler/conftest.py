@@ -57,7 +57,7 @@ def claims(claims_plane):
 
 def scheduler_token(plane):
     """Of a service account with the rights that the manual lists, and no others."""
-    listed = (ROOT / "docs" / "scheduler.md").read_text().partition("```yaml")[2].partition("```")[0]
+    listed = (ROOT / "docs" / "rights.md").read_text().partition("```yaml")[2].partition("```")[0]
     plane.api.create(manifest("v1", "ServiceAccount", "scheduler"))
     subjects = [{"kind": "ServiceAccount", "namespace": "default", "name": "scheduler"}]
     for kind, rules in zip(("ClusterRole", "Role"), yaml.safe_load_all(listed), strict=True):

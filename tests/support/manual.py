@@ -52,6 +52,10 @@ def _in_line(line, session, output):
             yield Command(tuple(command_first(words[1:end])), saved_as, session, output * (len(stages) == 1))
 
 
+def blocks(language, text):
+    return [body for _, found, body in _FENCED.findall(text) if found == language]
+
+
 def code_under(heading, page):
     """The first block of code after that heading."""
     return _FENCED.search(page.read_text().partition(f"{heading}\n")[2])[3]

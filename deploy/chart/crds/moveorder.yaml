@@ -62,7 +62,14 @@ spec:
             description: What the scheduler carries out.
             type: object
             properties:
-              phase: {type: string, enum: [Pending, Moving, Done, Dropped]}
+              phase:
+                description: >-
+                  Pending orders are taken one at a time, and a stale one is planned again or dropped. While Moving, room
+                  is kept for the waiting pod and every replacement, and a new leader goes on from this status. Done means
+                  that all are bound. An order is Dropped if the room is taken, or after waiting a minute for a disruption
+                  budget, 15 minutes for the pods, or an hour for its turn. The scheduler deletes orders after an hour.
+                type: string
+                enum: [Pending, Moving, Done, Dropped]
               message: *text
               started: {type: string, format: date-time}
               places: *places

@@ -32,7 +32,7 @@ spec:
             required: [cells]
             properties:
               cells:
-                description: The NUMA nodes.
+                description: The NUMA nodes, each with its id and online CPUs.
                 type: array
                 minItems: 1
                 maxItems: 1024
@@ -47,7 +47,7 @@ spec:
                       x-kubernetes-int-or-string: true
                       pattern: '^\s*([0-9]+\s*(-\s*[0-9]+\s*)?(,\s*[0-9]+\s*(-\s*[0-9]+\s*)?)*)?$'
                     memory:
-                      description: A quantity that includes the hugepages. Absent means unknown.
+                      description: A quantity that includes the hugepages. Absent means unknown, and 0 a cell with no memory.
                       x-kubernetes-int-or-string: true
                     hugepages:
                       description: The count of pages, by page size.
@@ -82,7 +82,7 @@ spec:
                     name: {type: string}
                     cpus: *list
               pci:
-                description: The PCI devices that the hardware has.
+                description: The PCI devices that the hardware has. Vendor, device and class are in hex.
                 type: array
                 items:
                   type: object
@@ -99,7 +99,7 @@ spec:
                       maxItems: 256
                       items: &name {type: string, minLength: 1}
               links: &links
-                description: Groups of PCI devices with a direct link between all of them.
+                description: Groups of PCI devices with a direct link between all of them. In a mesh, a device is in several.
                 type: array
                 items:
                   type: object
@@ -108,7 +108,7 @@ spec:
                     kind: *name
                     addresses: {type: array, items: *name}
               devices:
-                description: The units of extended resources that pods can ask for.
+                description: The units of extended resources that pods can ask for. One without cells has no affinity.
                 type: array
                 items:
                   type: object
@@ -145,7 +145,7 @@ spec:
                   featureGates: {type: object, additionalProperties: {type: boolean}}
                   maxPods: {type: integer}
           status:
-            description: The agent's report.
+            description: The agent's report, which is written whole and only when something has changed.
             type: object
             properties:
               bootId: {type: string, description: The boot that the report describes.}
@@ -158,10 +158,10 @@ spec:
                   enforcement: {type: string, description: 'nri, cgroup, or empty where the agent only reports.'}
                   halted: {type: string, description: Why the agent has stopped enforcing.}
                   followsDevices: {type: boolean, description: The agent applies a placement's alternatives.}
-                  features: {type: array, items: {type: string}, description: What else it can do.}
+                  features: {type: array, items: {type: string}, description: 'What else it can do: repin, borrow, lend, interrupts.'}
                   warnings: {type: array, items: {type: string}}
               pods:
-                description: What each active pod holds, by UID.
+                description: What each admitted pod that has not ended holds, by UID. Force-deleted pods that still run count.
                 type: object
                 additionalProperties:
                   type: object
@@ -224,6 +224,6 @@ spec:
                 type: integer
                 minimum: 0
               unplanned:
-                description: Unreclaimable bytes in use beyond what is charged, by cell id and resource.
+                description: Unreclaimable bytes in use beyond what is charged, by cell id and resource. Memory is measured every 30 s, in steps of about 1/64 of the cell and at least 64Mi.
                 type: object
                 additionalProperties: {type: object, additionalProperties: *amount}

@@ -48,7 +48,7 @@ class AgentMetrics(Collector):
             return Gauge(f"numafit_agent_{name}", text, registry=registry)
 
         self.drift = counter("drift_repaired", "Cgroups that were set right after something else changed them.")
-        self.unpinned = counter("started_unpinned", "Containers that ran before they were given their placement.")
+        self.unpinned = counter("started_unpinned", "Containers that ran before their pin; without NRI, all.")
         self.refusals = counter("refusals", "Containers that were kept from starting.")
         self.write_errors = counter("cgroup_errors", "Attempts to set a cgroup that failed or did not take effect.")
         self.reports = counter("report_writes", "Reports written to the API server.")

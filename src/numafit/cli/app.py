@@ -32,8 +32,11 @@ def _with_bare_flags(params: list[Any]) -> list[Any]:
 
 
 app = typer.Typer(cls=_RootCommand, no_args_is_help=True, pretty_exceptions_enable=False)
-for _module in pkgutil.iter_modules(commands.__path__):
-    app.command(_module.name, cls=_Subcommand)(importlib.import_module(f"{commands.__name__}.{_module.name}").command)
+for _found in pkgutil.iter_modules(commands.__path__):
+    _module = importlib.import_module(f"{commands.__name__}.{_found.name}")
+    # DETAILS ends the command's help, and its entry in the manual. The terminal wraps each paragraph anew.
+    _details = "\n\n".join(" ".join(each.split()) for each in getattr(_module, "DETAILS", "").split("\n\n"))
+    app.command(_found.name, cls=_Subcommand, epilog=_details)(_module.command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -81,7 +81,7 @@ class Metrics(Collector):
         yield _by(CounterMetricFamily, "move_orders", "MoveOrders that have ended.", "result", self.move_orders)
         yield _by(GaugeMetricFamily, "pending_pods", "Pods with no node, by commonest refusal.", "reason", pending)
         for name, text, value in (
-            ("mispredictions", "Pods that the kubelet placed otherwise.", cluster.ledger.mispredictions),
+            ("mispredictions", "Pods that a kubelet placed otherwise than predicted.", cluster.ledger.mispredictions),
             ("dropped_writes", "Events and status writes given up.", sum(each.dropped for each in self._write_queues)),
         ):
             yield CounterMetricFamily(f"numafit_{name}", text, value)
@@ -99,9 +99,9 @@ class Metrics(Collector):
 
     def _queues(self) -> Iterable[Metric]:
         views = queue_views(self._cluster) if self._cluster.quota.demand or self._cluster.quota.queues else []
-        for field, text in ("used", "What its pods take."), ("share", "What it deserves."), ("limit", "Its most."):
+        for field, text in ("used", "uses"), ("share", "deserves"), ("limit", "may use at most"):
             metric = GaugeMetricFamily(
-                f"numafit_queue_{field}", f"{text} CPU is in cores.", labels=("queue", "resource")
+                f"numafit_queue_{field}", f"What a queue {text}. CPU is in cores.", labels=("queue", "resource")
             )
             for view in views:
                 for resource, amount in getattr(view, field).items():
@@ -122,8 +122,9 @@ class Metrics(Collector):
                 agents_down += entry.agent_down
                 cells += ((entry.name, cell) for cell in (_cells(state) if state else ()))
         stranded: Counter[str] = Counter()
-        cpus = GaugeMetricFamily("numafit_cell_free_cpus", "CPUs that can become exclusive.", labels=("node", "cell"))
-        memory = GaugeMetricFamily("numafit_cell_free_memory_bytes", "Memory not charged.", labels=("node", "cell"))
+        labels, most = ("node", "cell"), f"Left out in a fleet of more than {MOST_CELL_SERIES:,} cells."
+        cpus = GaugeMetricFamily("numafit_cell_free_cpus", f"CPUs that can become exclusive. {most}", labels=labels)
+        memory = GaugeMetricFamily("numafit_cell_free_memory_bytes", f"Memory not charged. {most}", labels=labels)
         for node, cell in cells:
             if cell.stranded:
                 stranded.update(cell.stranded)
@@ -132,14 +133,15 @@ class Metrics(Collector):
                 if cell.memory is not None:
                     memory.add_metric((node, str(cell.id)), cell.memory)
         sizes = [cell.cpus for _, cell in cells]
+        no_room = "Free devices in cells with no free CPU, or under 1Gi of free memory."
         return (
             cpus,
             memory,
             GaugeMetricFamily("numafit_free_cpus", "CPUs that can become exclusive, in all cells.", sum(sizes)),
-            GaugeMetricFamily("numafit_largest_cell_free_cpus", "The most in any one cell.", max(sizes, default=0)),
+            GaugeMetricFamily("numafit_largest_cell_free_cpus", "Most free CPUs in one cell.", max(sizes, default=0)),
             GaugeMetricFamily("numafit_agents_down", "Nodes whose agent has no heartbeat.", agents_down),
             _by(GaugeMetricFamily, "nodes", "Nodes, by who picks the CPUs.", "mode", modes),
-            _by(GaugeMetricFamily, "stranded_devices", "Free devices in cells with no room.", "resource", stranded),
+            _by(GaugeMetricFamily, "stranded_devices", no_room, "resource", stranded),
         )
 
 

@@ -29,7 +29,8 @@ def command(
         float, typer.Option(min=0.05, max=30, help="Seconds between checks for drift and for changes to the machine.")
     ] = 5.0,
     kubelet_config: Annotated[
-        Path | None, typer.Option(help="Read the kubelet's settings from this file, not from its /configz.")
+        Path | None,
+        typer.Option(help="Read the kubelet's settings from this file, not /configz. It misses drop-ins and flags."),
     ] = None,
     kubelet_url: Annotated[
         str | None, typer.Option(help="The kubelet's address. By default the Node's InternalIP and port.")
@@ -90,3 +91,20 @@ def command(
         audit_port=audit_port,
     )
     asyncio.run(run_agent(options))
+
+
+DETAILS = """
+Outside the chart, run it as user 0 with no capability and no host namespace, and give its own pod no placement and no
+required NRI plugin. Under SELinux it needs a type that may write cgroups, such as `spc_t`. Pass `--listen :9721` for
+the kubelet's probes.
+
+Mount the cgroups read-write at a path such as `/host/cgroup`, and the state folder read-write from the node's disk,
+since it holds the original settings. Mount the kubelet's folders read-only and whole, and the folder of the NRI socket,
+since their owners replace those files. To steer interrupts, mount `/proc/irq` read-write at another path.
+
+The device checkpoint and `kubelet.crt` are looked for in `/var/lib/kubelet`, then under `--kubelet-root`. Without the
+checkpoint, all devices are reported as unhealthy, so that none is planned twice.
+
+The kubelet's settings are read again when it restarts. Its certificate must be the one in its `kubelet.crt`, even if
+that has expired, or one that the cluster's authority signed for the node's address.
+"""

@@ -64,3 +64,25 @@ def command(
         print_text(audit_page(result, comparison))
     else:
         print_data(structs.asdict(result) | ({"since": comparison} if comparison else {}), output)
+
+
+DETAILS = """
+The exit status is 0 whatever it finds. What it could not see is listed at the end, and is `null` in the JSON's
+`totals`. A pod's CPUs count as known only if they were reported, measured or written on the pod, never by prediction.
+
+Each finding has a `remedy`. If `tried` is true, the engine placed the pod with it, and `change` has it as data. A
+workload's pods are changed one after another, on their own nodes first. Where no change to the pod is enough, one to
+its kubelet is tried. For stranded room it tries moving other pods, a looser policy and a smaller request. Nothing is
+tried on a node with no report. At most 20,000 pods and 32 shapes are tried, the costliest first.
+
+A shape is the pods, running or waiting, that ask alike for at least one CPU or a GPU. It counts in proportion to its
+share of all requests. It is listed as stranded if more of its pods wait than fit, or if it leaves 5 points more of the
+free room unused than it would on the empty nodes. The 64 largest shapes of each resource are counted, and those that
+wait.
+
+`--since` compares by workload. A change of under 10% is `same`, and a finding on a node that is no longer measured is
+`unseen`, not `gone`.
+
+Agents measure on 200 nodes at a time, and nothing is stored in the cluster. For an agent outside the chart, save `curl
+127.0.0.1:9723/audit?seconds=5` on its node, and pass that file with `-f` beside a snapshot.
+"""

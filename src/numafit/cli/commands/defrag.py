@@ -70,3 +70,13 @@ def _waiting(cluster: "Cluster", namespace: str | None) -> "list[Pod]":
     pods = (cluster.pods[uid] for uid in cluster.queue.pods)
     ours = (pod for pod in pods if not (pod.resource_version and pod.scheduler == "default-scheduler"))
     return [pod for pod in ours if namespace in (None, pod.namespace)]
+
+
+DETAILS = """
+Among plans with equally few moves, it prefers repins, then lower priorities, then smaller pods. A plan has at most 64
+moves. If the search gives up, it says that fewer may be enough. It always does for a gang of more than eight, or one
+that is kept in a network domain.
+
+`--apply` creates a MoveOrder for each waiting pod or gang. That takes the right to create `moveorders.numafit.io`, and
+under the chart also the right to evict pods in all namespaces.
+"""

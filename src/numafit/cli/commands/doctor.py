@@ -28,3 +28,10 @@ def command(
     else:
         print_data(diagnosis, output)
     raise typer.Exit(1 if diagnosis.count(Severity.PROBLEM) else 0)
+
+
+DETAILS = """
+It only lists objects. Leases are judged by your machine's clock, so one that is ahead makes live programs look dead. A
+scheduler run with `--no-leader-elect` has no Lease, and is reported as missing. For a scheduler with several names, any
+one will do as `--scheduler-name`.
+"""

@@ -61,3 +61,19 @@ def command(
     else:
         print_data(explanation_as_data(found), output)
     raise typer.Exit(1 if isinstance(found, Waiting) and not found.fits else 0)
+
+
+DETAILS = """
+For a pod that waits, nodes are grouped by the rule that refused them, and those that could hold it if they were empty
+come first. It tries asking for less, a looser policy, lifting an ordinary constraint, a smaller gang, wider network
+limits and moving other pods. For a rolling update that is stuck behind its own old replicas, it gives the `maxSurge`
+and `maxUnavailable` to set. Each remedy is one change, so a pod with two unrelated obstacles on every node gets none. A
+workload stands for its first waiting pod.
+
+For a pod that numafit placed, it compares the node with the best other one as things stand now, so another may have
+become better. If the scheduler has its own configuration, pass it with `--config`.
+
+In JSON, `confirmation.state` is `confirmed` if the node's report has the planned CPUs, `awaited` if it lacks the pod,
+`differs` if it has other CPUs, `refused` for a conflict, `unknown` if no numafit agent reports, and `planned` if the
+pod was placed only in this plan.
+"""

@@ -101,3 +101,17 @@ def _print(views: "list[NodeView]", name: str | None, labels: "Selector", output
         show(draw_node(views[0]) if name else draw_fleet(views))
     else:
         print_data({"nodes": [view.to_dict() for view in views]}, output)
+
+
+DETAILS = """
+Amounts are free/total. The row `all` counts every pod's requests, as kube-scheduler does. A cell's row counts what is
+bound to that cell, so the cells may add up to more.
+
+In a core map each thread is one mark. `A` is exclusive to that owner, and `a` is bound to it but shareable. `+` is
+bound to several owners, `#` is reserved, `~` is isolated and free, and `.` is free. `!` is claimed as exclusive by two
+owners.
+
+The PCIe tree has GPUs, accelerators, NICs and NVMe drives, and only the bridges at which it forks. `nvlink 0` is the
+first entry of the NodeTopology's `links`. With `-o json`, each of a pod's `devices` has `source`, `id`, `address` and
+`cell`.
+"""

@@ -102,3 +102,20 @@ def _count(
     else:
         print_data(plan.to_dict() | {"howMany": count}, output)
     return plan.complete
+
+
+DETAILS = """
+It takes pods whatever their `schedulerName`. A later object replaces an earlier one of the same name. An object with
+only a `generateName` is a new one each time. A report without a Node implies one, with its name and labels, 110 pods,
+and all but the reservations allocatable. A pod with a `nodeName` holds its placement, or else what its kubelet would
+give it.
+
+For an object without a UID it fills in what Kubernetes would: a volume is available, a claim that names one is bound, a
+claim without a class takes the default one, and an ephemeral volume gets its claim. If a claim's class is not in the
+files, any node is taken to mount it.
+
+`-o html` writes one page that loads nothing else. It has remedies for the 50 largest waiting workloads, or as few as 4
+on a large fleet. Its search takes `db-7`, `prod/db-7`, `huge-*`, a label or a reason.
+
+For `--how-many`, a copy is one more replica, or of a gang the whole gang.
+"""

@@ -72,3 +72,12 @@ def _print(outcome: "Released", verb: str) -> None:
         print(f"{name}: not {verb}: {why}")
     if outcome.workloads:
         print("\nThese still name numafit:", *outcome.workloads, sep="\n  ")
+
+
+DETAILS = """
+It puts the annotation `numafit.io/released` on the Nodes, and waits for each agent to restore cpusets, quotas and
+interrupts, in the runtime's records too. It needs `list` and `patch` on nodes, and `list` on nodetopologies, pods and
+their controllers. Run `--local` as root. It leaves its marker in the state folder.
+
+The kernel does not let a running container's cpuset be emptied again, so one that had none gets the list of all CPUs.
+"""

@@ -108,3 +108,16 @@ def _addresses(text: str) -> tuple[str, ...]:
         return tuple(str(ip_address(part.strip())) for part in text.split(","))
     except ValueError:
         raise InputError(f"--pod-ips: {shown(text)} is not a list of IP addresses; separate them with commas") from None
+
+
+DETAILS = """
+It needs only an API server. Every CRD is optional, and one that is installed or removed later is noticed within
+seconds. The log line `the first listing is complete` marks the end of start-up.
+
+A kubeconfig may use tokens, token files, client certificates, exec plugins, impersonation and an HTTP proxy, but no
+SOCKS proxy. The Lease is named after the alphabetically first scheduler name. With `--no-leader-elect` nothing fences
+an earlier process, so run only one.
+
+Without `--listen` it serves on `127.0.0.1:9720`, or on a free port if that is taken. In a pod, pass `:9720`. The
+webhook is at `/mutate`, and the extender at `/filter`, `/prioritize` and `/bind`.
+"""

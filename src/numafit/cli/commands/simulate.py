@@ -175,3 +175,28 @@ def _run(comparison: "Comparison", contenders: "list[Contender]") -> "Report":
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
         task = progress.add_task("Replaying", total=comparison.decisions * len(contenders))
         return comparison.run(contenders, lambda decisions: progress.advance(task, decisions))
+
+
+DETAILS = """
+Pods come one at a time, and one that is turned away does not return. Those that fit no empty node are left out and
+counted. A snapshot's nodes are emptied first, and its pods lose their ties to other pods and to volumes.
+
+Both CSV files have the columns `cpu_milli`, `memory_mib` and `gpu` (or `gpus`, `num_gpu`). Pods may have `created_s`
+and `deleted_s` (or `creation_time`, `deletion_time`), in seconds from the start, and nodes a `count`. Other columns,
+titles, empty rows and comments are ignored. Commas, semicolons, tabs or bars may separate the values. A number with a
+unit, a decimal comma or a thousands separator is an error. The limits are 1,000,000 lines and 256 MiB a file, and
+50,000 nodes.
+
+From CSV, pods are Guaranteed and rounded up to whole CPUs. A node with 32 CPUs or more gets two cells, each with half
+of its CPUs, memory and GPUs, and nothing reserved.
+
+The built-in configurations are `topology-blind` (least requested and balanced use, by nodes' totals), `volcano` (its
+default, with `nodeorder` and `numa-aware` at weight 10), `nova-pci` (Nova's CPU, RAM and PCI weighers), `best-fit`
+(fewest cells, then `bestfit`) and `numafit`. The first three model those systems' scores, and are not their code. All
+but the first share numafit's exact filter.
+
+Devices and CPUs are the share allocated at the end or, where pods leave, the mean of 60 samples. First refusal counts
+the pods placed before one was refused or rejected, and the LP bound those that come before demand exceeds the fleet's
+total of some resource. Stranded devices are free, in cells with less CPU or memory than the median pod asks for with
+one.
+"""

@@ -34,3 +34,10 @@ def command(
     document, warnings = asyncio.run(take())
     warn(warnings)
     print_data(document, output)
+
+
+DETAILS = """
+It has no environment values, commands, arguments, probes, Secrets or ConfigMaps, and no annotations but those that
+steer scheduling. It does have names, labels, image names and volume ids. Pods that wait for another scheduler are not
+planned unless you name it with `--scheduler-name`.
+"""

@@ -84,3 +84,23 @@ def _node_name(text: str) -> str:
     """The nearest DNS subdomain, which is what Kubernetes asks of a node's name."""
     labels = (re.sub(r"[^a-z0-9-]+", "-", label).strip("-") for label in text.lower()[:253].split("."))
     return ".".join(filter(None, labels)) or "node"
+
+
+DETAILS = """
+It reads only the hardware, so add `devices` and `kubelet` to the NodeTopology yourself, or take the agent's object.
+CPUs and cells have the kernel's ids. Sockets and L3 groups are numbered in the order of their lowest CPU.
+
+`--sysfs` takes a copy of `/` or `/sys`, as a folder or a tar archive, which is never extracted. `--capture` saves no
+serial number or host name. `--hwloc` takes what `lstopo --whole-io` wrote, in format 1, 2 or 3. Prefer sysfs: the XML
+has no isolated CPUs, and gives a cell without CPUs those of its neighbours. The XML does have NVLink, XGMI and Xe links
+if hwloc was built with the vendor's library, and all NVSwitches count as one fabric.
+
+The matrix for `--nvidia-topo` has no addresses. `GPU0` is taken to be NVIDIA's GPU with the lowest address, so a matrix
+that lacks some of the machine's GPUs is refused. It may have 1 MiB, and links may join 128 devices in 256 groups.
+
+A machine with no NUMA folder has one cell, and one with package id -1 has one socket. Core types come from the kernel's
+lists, or else from a drop of more than 15% in capacity or top frequency.
+
+Faults in sysfs give a warning. A CPU in two cells goes to the lower, and one in no cell is never pinned. Sibling lists
+that disagree are joined, a bad row of distances is left out, and a device in a missing cell has no affinity.
+"""
