@@ -72,6 +72,14 @@ def test_a_leader_that_wins_its_lease_back_fences_only_its_own_bindings(live, pr
     assert "numafit.io/fence" not in live.refused("too-big")["metadata"]["annotations"]
 
 
+def test_the_first_leader_lists_the_pods_only_once(live, proxy):
+    live.add_machine()
+    live.create(pod("a"))
+    live.start(elect=True, kubeconfig=proxy.kubeconfig())
+    live.bound("a")
+    assert sum("/api/v1/pods?" in line and "watch" not in line for line in proxy.requests) == 1
+
+
 def test_a_fence_that_outlasts_the_lease_goes_on_where_it_stopped(live, proxy):
     silent = {"holderIdentity": "another", "leaseDurationSeconds": 1}
     live.create(manifest("coordination.k8s.io/v1", "Lease", "numafit", spec=silent), pod("quick"), pod("slow"))

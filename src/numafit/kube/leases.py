@@ -5,6 +5,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from numafit.kube.client import ApiError, Client, Object, timestamp
@@ -55,6 +56,8 @@ class Election:
         self._changed_at = 0.0
         self._held_until = 0.0
         self._unseated = False
+        self._vacant: Object | None = None  # the Lease's spec, for as long as it stays as `look` found it
+        self.first_to_lead = False  # nobody has held the Lease between `look` and this term
         self._complaint = ""
 
     @property
@@ -68,11 +71,19 @@ class Election:
             self._changed_at + self._lease["spec"].get("leaseDurationSeconds", self._duration) - time.monotonic()
         )
 
+    async def look(self) -> None:
+        """Call it before listing what a leader writes to."""
+        with suppress(NumafitError, TimeoutError):
+            async with asyncio.timeout(self._retry):
+                await self._read()
+            self._vacant = None if self._lease["spec"].get("holderIdentity") else self._lease["spec"]
+
     async def acquire(self) -> bool:
         """Wait to become the leader. True if it was taken from another, who may still be writing."""
         while not await self._try(self._duration * 2 / 3):  # noqa: ASYNC110
             await asyncio.sleep(self._retry if self._expires_in <= 0 else min(self._retry, self._expires_in))
         unseated, self._unseated = self._unseated, False
+        self.first_to_lead, self._vacant = self._vacant is not None, None
         return unseated
 
     async def hold(self) -> None:
@@ -109,6 +120,8 @@ class Election:
         await self._read()
         spec, now = self._lease["spec"], timestamp()
         holder = spec.get("holderIdentity")
+        if spec != self._vacant:
+            self._vacant = None
         if holder == self._identity:
             await self._write(renewTime=now)
             return True

@@ -90,10 +90,10 @@ class Watch:
             self._attempt.cancel()
         await done.wait()
 
-    async def reaches(self, version: str, patience: float) -> bool:
+    async def reaches(self, version: int, patience: float) -> bool:
         """Whether the consumer sees everything up to this version within so many seconds."""
         deadline = time.monotonic() + patience
-        while not (self._version.isdecimal() and int(self._version) >= int(version)):
+        while not (self._version.isdecimal() and int(self._version) >= version):
             if time.monotonic() > deadline:
                 return False
             await asyncio.sleep(0.005)

@@ -6,6 +6,7 @@ Every Binding names the pod's resourceVersion, so any write to the pod makes the
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from uuid import uuid4
 
 from numafit.kube.client import ApiError, Client, Object, backoff
@@ -32,6 +33,7 @@ class Fence:
     def __init__(self, client: Client, wanted: Callable[[Object], bool]) -> None:
         self._client, self._wanted = client, wanted
         self._doubt_all = False
+        self.last_version = 0  # of the writes of the last `close`; 0 if it made none, or one of them failed
         self._doubted: set[tuple[str, str]] = set()  # namespace and name
 
     def doubt_all(self) -> None:
@@ -48,20 +50,16 @@ class Fence:
             self._doubt_all = False
         pods = sorted(self._doubted)
         queue = iter(pods)
-        await asyncio.gather(*(self._touch_all(queue) for _ in range(_TOUCHERS)))
+        versions = [*chain(*await asyncio.gather(*(self._touch_all(queue) for _ in range(_TOUCHERS))))]
+        self.last_version = max(versions, default=0) if all(versions) else 0
         return len(pods)
 
-    async def mark(self, pod: Pod) -> str:
-        """The version of a write to the pod, or "" if that fails."""
-        try:
-            return str((await touch(self._client, pod.namespace, pod.name))["metadata"]["resourceVersion"])
-        except ApiError:
-            return ""
-
-    async def _touch_all(self, pods: Iterator[tuple[str, str]]) -> None:
+    async def _touch_all(self, pods: Iterator[tuple[str, str]]) -> list[int]:
+        versions = []
         for pod in pods:
-            await _insist(self._client, *pod)
+            versions.append(await _insist(self._client, *pod))
             self._doubted.discard(pod)
+        return versions
 
 
 async def _pending(client: Client, wanted: Callable[[Object], bool]) -> list[tuple[str, str]]:
@@ -79,17 +77,17 @@ async def _pending(client: Client, wanted: Callable[[Object], bool]) -> list[tup
             await asyncio.sleep(next(pauses))
 
 
-async def _insist(client: Client, namespace: str, name: str) -> None:
+async def _insist(client: Client, namespace: str, name: str) -> int:
+    """The version of the write, or 0."""
     tries, pauses = 0, backoff()
     while True:
         try:
-            await touch(client, namespace, name)
-            return
+            return int((await touch(client, namespace, name))["metadata"]["resourceVersion"])
         except ApiError as error:
             tries += error.status not in (0, 401, 429)
             if error.status == 404:
-                return
+                return 0
             if tries == _TRIES:
                 log.error("cannot fence a pod", extra={"pod": f"{namespace}/{name}", "error": str(error)})
-                return
+                return 0
         await asyncio.sleep(next(pauses))

@@ -42,6 +42,8 @@ async def run(settings: Settings) -> None:
         namespace = settings.namespace or _own_namespace(client)
         names = settings.names
         election = Election(client, namespace, names, identity, settings.lease_duration) if settings.elect else None
+        if election:
+            await election.look()
         scheduler = Scheduler(client, config, names, identity, lambda: election is None or election.held)
 
         def unready() -> str:
@@ -84,16 +86,18 @@ async def _serve(scheduler: Scheduler, election: Election | None) -> None:
         if await election.acquire():
             scheduler.fence.doubt_all()
         async with asyncio.TaskGroup() as tasks:
-            term = tasks.create_task(_take_over(scheduler))
+            term = tasks.create_task(_take_over(scheduler, may_lag=not election.first_to_lead))
             await election.hold()
             term.cancel()
         scheduler.stand_down()
         log.warning("lost the Lease; standing by")
 
 
-async def _take_over(scheduler: Scheduler) -> None:
+async def _take_over(scheduler: Scheduler, *, may_lag: bool) -> None:
+    """A standby's watch `may_lag` behind the last leader's Bindings."""
     fenced = await scheduler.fence.close()
-    await _catch_up(scheduler)  # a standby's watch may lag behind the last leader's Bindings
+    if may_lag:
+        await _catch_up(scheduler)
     if doubted := scheduler.may_be_repinned():
         scheduler.fence.doubt(doubted)
         fenced += await scheduler.fence.close()
@@ -103,10 +107,9 @@ async def _take_over(scheduler: Scheduler) -> None:
 
 
 async def _catch_up(scheduler: Scheduler) -> None:
-    """Once the watch has brought a write that we make now, it has brought all earlier ones. That spares a listing."""
-    cluster, watch = scheduler.cluster, scheduler.feed.watches[PODS]
-    waiting = next((cluster.pods[uid] for uid in reversed(cluster.queue.pods)), None)
-    if not (waiting and (version := await scheduler.fence.mark(waiting)) and await watch.reaches(version, _CATCH_UP)):
+    """Once the watch has brought the fence's last write, it has brought all that the fence could not stop."""
+    watch, version = scheduler.feed.watches[PODS], scheduler.fence.last_version
+    if not (version and await watch.reaches(version, _CATCH_UP)):
         await watch.relist()
 
 
