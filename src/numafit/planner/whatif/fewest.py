@@ -55,7 +55,7 @@ def _lacking_in_all(cluster: Cluster, model: NodeModel) -> int:
     free: Counter[str] = Counter()
     for entry in cluster.ledger.entries.values() if pending else ():
         if entry.node and not entry.node.unschedulable:
-            free.update({name: size - entry.requested[name] for name, size in entry.node.allocatable})
+            free.update({name: size - entry.requested.get(name, 0) for name, size in entry.node.allocatable})
     return _by_totals(pending, model, free)
 
 
@@ -88,7 +88,7 @@ def _by_totals(pods: list[Pod], model: NodeModel, free: Counter[str]) -> int:
     needed: Counter[str] = Counter()
     for pod in pods:
         needed.update(charge_of(pod))
-    counts = (math.ceil((needed[name] - free[name]) / size) for name, size in model.node.allocatable)
+    counts = (math.ceil((needed[name] - free[name]) / size) for name, size in model.node.allocatable if size)
     return min(len(pods), max(0, *counts, 0))
 
 
