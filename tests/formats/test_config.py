@@ -38,8 +38,8 @@ def test_the_default_has_no_warning():
 
 def test_each_plugin_that_we_lack_gives_one_warning_with_what_is_lost():
     config = parse_config(HELM_DEFAULT, "volcano.conf")
-    assert [warning.split("'")[1] for warning in config.warnings] == ["conformance", "overcommit", "drf", "proportion"]
-    assert "do not share the cluster by weight" in config.warnings[-1]
+    assert [warning.split("'")[1] for warning in config.warnings] == ["conformance"]
+    assert config.rules.shared
     assert not config.rules.preempt
 
 
@@ -104,7 +104,7 @@ def test_a_predicate_can_be_switched_off_only_if_the_pod_could_still_start():
     [
         (tiers(plugin("numa-awre")), "did you mean numa-aware?"),
         (tiers(plugin("binpack", {"binpack.wieght": 2})), "did you mean binpack.weight?"),
-        (tiers() | {"actions": "allocate, reclaim"}, "queues do not take room back"),
+        (tiers() | {"actions": "allocate, reclaim"}, "no plugin gives queues a share"),
     ],
 )
 def test_warning(config, warning):

@@ -70,9 +70,10 @@ def test_many_pods_share_a_claim_and_others_share_a_network_attached_device(clai
     link = device("link", allowMultipleAllocations=True, capacity={"rate": {"value": "1"}})
     claims.create(resource_slice("", [link], dra.NIC_DRIVER, nodeSelector=zone))
     claims.create(claim(gpu=ask()), template(nic=ask("nic", capacity={"requests": {"rate": "400m"}})))
-    claims.create(*(user(f"s{n}", naming()) for n in range(6)), user("a"), user("b"))
+    claims.create(*(user(f"s{n}", naming()) for n in range(6)))
     claims.start()
     assert len({claims.bound(f"s{n}")["spec"]["nodeName"] for n in range(6)}) == 1
+    claims.create(user("a"), user("b"))  # any sooner, they could take the CPUs beside the shared GPU
     assert len(status_of(claims)["reservedFor"]) == 6
     for name in "ab":
         allocation = claim_of(claims, claims.bound(name))["status"]["allocation"]

@@ -199,7 +199,7 @@ STEPS = {
     r"check its numa_node": lambda site: site.hardware.update(devices=[0]),
     r"delete one claim's pods": lambda site: site.others.pop(),  # and the controller then frees the claim
     r"restart the driver|publishes numaNode": lambda site: site.others.append(gpu_slice({dra.CELL: 0})),
-    r"claim them from it, or remove it": change(others=[]),
+    r"claim them in place of a binding, or remove it": change(others=[]),
     r"make it smaller": lambda site: site.others.append(resized(2)),
     r"check the scheduler": lambda site: site.others.append(resized(4, "1-4")),
     r"free the disk": lambda site: site.agent.pop("warnings"),

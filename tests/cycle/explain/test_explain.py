@@ -84,7 +84,7 @@ LEADS = {
 def test_the_message_leads_with_the_nodes_that_could_hold_the_pod(manifests, lead):
     entry, found = plan(*manifests)["p"], explain(*manifests)
     assert entry["message"].partition("available: ")[2].startswith(lead)
-    assert found["refusals"][0]["reason"] == entry["reason"]
+    assert max(found["refusals"], key=lambda each: len(each["nodes"]))["reason"] == entry["reason"]
 
 
 SIDECAR = {"containers": [container("app", 9), container("proxy", 1)]}

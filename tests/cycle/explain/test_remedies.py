@@ -85,6 +85,7 @@ def owned(manifest, kind="ReplicaSet"):
 ANNOTATIONS = "metadata", "annotations"
 SPREAD = [{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {}}]
 ISOLATED = {"numafit.io/isolated": "required"}
+QUIET, APART = {"numafit.io/interrupts": "away"}, {"numafit.io/apart": "db"}
 X, AWAY = {"app": "x"}, near("podAntiAffinity", "x")
 
 # How the remedy begins: files that call for it, and how it is carried out.
@@ -93,6 +94,14 @@ CASES = {
     "Set its policy to": ([machine(), strict(cpu=10)], as_the_data_says),
     "Drop its SMT choice": ([machine(threads=2), strict(cpu=3, smt="full")], dropping(*ANNOTATIONS, "numafit.io/smt")),
     "Do without isolated CPUs": ([machine(), strict(annotations=ISOLATED)], dropping(*ANNOTATIONS, *ISOLATED)),
+    "Let interrupts reach its CPUs": (
+        [machine() | {"status": {"agent": {"version": "0"}}}, strict(annotations=QUIET)],
+        dropping(*ANNOTATIONS, *QUIET),
+    ),
+    "Let it share a cell with its replicas": (
+        [machine(cells=1), strict("a", cpu=1, annotations=APART), strict(cpu=1, annotations=APART)],
+        dropping(*ANNOTATIONS, *APART),
+    ),
     "Bind it to cores, not to whole L3 groups": (
         [machine(l3=4, cpuManagerPolicy="static", reservedSystemCPUs="0"), strict(cpu=2, bind="cache")],
         setting("Pod", lambda each, _: each["metadata"]["annotations"].update({"numafit.io/bind": "cores"})),

@@ -72,7 +72,7 @@ class _Bound(Struct, rename="camel"):
     node_name: str = ""
 
 
-class _Instance(Struct):
+class _Replica(Struct):
     """What tells a pod from its replicas."""
 
     metadata: Metadata
@@ -86,7 +86,7 @@ _encode = msgspec.msgpack.Encoder(enc_hook=str).encode
 
 def read_pod(document: Document) -> Pod:
     """A bad annotation does not raise: it becomes the pod's `problem`, so that the pod still counts on its node."""
-    found = convert(document, _Instance)
+    found = convert(document, _Replica)
     meta, node, status = found.metadata, found.spec.node_name, found.status
     name, namespace = meta.name or meta.generate_name, meta.namespace or DEFAULT_NAMESPACE
     if not name:
