@@ -29,7 +29,9 @@ reference: .venv/.development
 e2e: .venv/.development
 	$(BIN)/pytest -m e2e -s -ra --durations=0 --durations-min=5 --timeout 7200 tests/e2e $(ARGS)
 
+# The image holds bytecode, so a start-up is measured with it.
 bench: .venv/.development
+	$(BIN)/python -m compileall -q src .venv/lib
 	$(BIN)/python -m tools.bench $(ARGS)
 
 # tools/image.sh lists BASE, PUSH and the other variables.

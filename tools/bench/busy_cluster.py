@@ -22,6 +22,7 @@ from tools.bench.snapshot import snapshot
 
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 _LEASE_SECONDS = 15
+_OUTLASTS_A_STOP = 600  # seconds; `burst` stops the leader for a while
 _STEADY_RATE, _STEADY_PODS = 100, 1000
 _namespaces = (f"load-{number}" for number in itertools.count())
 
@@ -84,14 +85,14 @@ class BusyCluster:
         async with self.load(workloads.Load(workloads.pods(10))) as (path, version):
             await self._set_lease("")
             await quiet(self.plane.apiserver.pid, below=0.1)
-            began, process = time.monotonic(), start(self.plane, contender, elect=True)
+            began, process = time.monotonic(), start(self.plane, contender, lease=_OUTLASTS_A_STOP)
             return process, (await follow(self.api, path, version, 10, process))[1] - began
 
     async def takeover(self, contender):
         """The seconds from the end of a dead leader's Lease to a standby's first Binding."""
         async with self.load(workloads.Load(workloads.pods(10))) as (path, version):
             await self._set_lease("another")
-            process = start(self.plane, contender, elect=True)
+            process = start(self.plane, contender, lease=_LEASE_SECONDS)
             ready = asyncio.create_task(self._ready(process))
             while not (await asyncio.wait([ready], timeout=2))[0]:
                 await self._set_lease("another")

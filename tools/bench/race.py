@@ -95,12 +95,15 @@ class Stage:
         return Result(rate, 1000 * spent / expected, peak, first - began, faults, len(events["items"]))
 
 
-def start(plane, contender, *, elect=False):
-    """With `elect`, the schedulers compete for the Lease kube-system/bench."""
+def start(plane, contender, *, lease=None):
+    """With a `lease` of so many seconds, the schedulers compete for the Lease kube-system/bench."""
     if contender == "numafit":
-        return plane.start_numafit("scheduler", "--scheduler-name", objects.NAME, *["--no-leader-elect"] * (not elect))
+        election = f"--lease-duration={lease}" if lease else "--no-leader-elect"
+        return plane.start_numafit("scheduler", "--scheduler-name", objects.NAME, election)
     if contender == "kube-scheduler":
-        election = {"leaderElect": elect, "resourceName": objects.NAME}
+        election = {"leaderElect": bool(lease), "resourceName": objects.NAME}
+        if lease:
+            election |= {"leaseDuration": f"{lease}s", "renewDeadline": f"{lease * 2 // 3}s"}
         return plane.start_kube_scheduler(profiles=[{"schedulerName": objects.NAME}], leaderElection=election)
     return plane.spawn(sys.executable, "-m", "tools.bench.ceiling", plane.kubeconfig, env={"PYTHONPATH": str(ROOT)})
 
