@@ -130,7 +130,7 @@ def test_bash_completes_it():
 @pytest.mark.parametrize("command", [[], *([each.name] for each in app.registered_commands)], ids=" ".join)
 def test_help_shows_no_type_beside_a_flag(command):
     text = invoke(*command, "--help", env={"COLUMNS": "200"}).stdout
-    assert "--help" in text and "bool" not in text.lower()
+    assert "--help" in text and "bool" not in text.lower() and "<list[" not in text
 
 
 def test_nodes_takes_a_selector():

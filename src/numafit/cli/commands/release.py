@@ -16,13 +16,14 @@ if TYPE_CHECKING:
 def command(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
-    node: Annotated[list[str] | None, typer.Option(help="Only this node. It may be repeated.")] = None,
+    node: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this node. It may be repeated.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Let the agents pin again.")] = False,
     local: Annotated[
         bool, typer.Option("--local", help="Work on this machine alone, with or without its agent or a cluster.")
     ] = False,
     scheduler_name: Annotated[
-        list[str] | None, typer.Option(help="List the workloads that name this scheduler. By default numafit.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="List the workloads that name this scheduler. By default numafit."),
     ] = None,
     timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for the nodes.")] = 120,
     output: OutputOption = Output.TEXT,

@@ -50,7 +50,8 @@ def command(
     ] = None,
     thin: Annotated[int, typer.Option(min=1, metavar="N", help="Keep one node in N, evenly over all sizes.")] = 1,
     config: Annotated[
-        list[Path] | None, typer.Option(help="A scheduler configuration to compare as well. Repeatable.")
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A scheduler configuration to compare as well. Repeatable."),
     ] = None,
     only: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Run only this built-in configuration. Repeatable.")
