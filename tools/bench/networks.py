@@ -2,16 +2,15 @@
 
 import copy
 import statistics
-import time
 
 import yaml
 
 from numafit import Planner
 from numafit.formats.config import default_config_text
-from tests.support.manifests import pod
 from tests.support.networks import by_labels, by_pattern, gang, hard, hypernode, parted
 from tests.support.sharing import QUEUE, team
 from tools.bench import fleet as objects
+from tools.bench.stalls import seconds_to_place
 from tools.bench.table import target
 
 _HYPERNODES, _PLAIN_PODS, _MEMBERS, _QUEUES = 1000, 4000, 1000, 100
@@ -40,7 +39,7 @@ def run(options):
     samples = {name: [] for name in cases}
     for _ in range(options.repeats):
         for name, (config, networked, arriving) in cases.items():
-            samples[name].append(_seconds(fleet_planner(options.nodes, config, networked), arriving))
+            samples[name].append(seconds_to_place(fleet_planner(options.nodes, config, networked), arriving))
     seconds = {name: statistics.median(each) for name, each in samples.items()}
     print(
         f"\n| {_PLAIN_PODS:,} plain pods or a gang of {_MEMBERS:,}, on {options.nodes:,} nodes | Seconds |\n|---|---|"
@@ -92,18 +91,3 @@ def _in_queues(pods):
     for number, each in enumerate(queued):
         each["metadata"]["annotations"] = each["metadata"]["annotations"] | {QUEUE: f"q{number % _QUEUES}"}
     return [*(team(f"q{number}", weight=1 + number % 5) for number in range(_QUEUES)), *queued]
-
-
-def _seconds(planner, arriving):
-    """Working out the HyperNodes' nodes is part of it."""
-    planner.apply(pod("unplaceable", nodeSelector={"no": "node"}))
-    planner.schedule()  # builds the index
-    planner.delete(pod("unplaceable"))
-    for manifest in arriving:
-        planner.apply(manifest)
-    began = time.process_time()
-    plan = planner.schedule()
-    spent = time.process_time() - began
-    if not plan.complete:
-        raise RuntimeError(next(each.message for each in plan.pods if not each.node))
-    return spent

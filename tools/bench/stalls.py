@@ -28,11 +28,11 @@ CASES = {
 def run(options):
     plain, costs = [], {(name, size): [] for name, (_, sizes, _) in CASES.items() for size in sizes}
     for repeat in range(options.repeats):
-        plain.append(_seconds(fleet_planner(options.nodes, "pin"), objects.pending_pods(_PLAIN_PODS, "pin")))
+        plain.append(seconds_to_place(fleet_planner(options.nodes, "pin"), objects.pending_pods(_PLAIN_PODS, "pin")))
         for (name, size), samples in costs.items():
             # Another amount of memory each time, so that no fit comes from an earlier run's cache.
             present, arriving = CASES[name][0](size, random.Random(repeat), f"{64 + repeat + size}Mi")
-            samples.append(_seconds(planner_with(*present), arriving))
+            samples.append(seconds_to_place(planner_with(*present), arriving))
     peer = statistics.median(plain)
     print(f"\n{_PLAIN_PODS:,} plain pods on {options.nodes:,} nodes take {peer:.2f} s.")
     print("\n| Decision | Size | Seconds | Size | Seconds |\n|---|---|---|---|---|")
@@ -45,7 +45,7 @@ def run(options):
     return targets
 
 
-def _seconds(planner, arriving):
+def seconds_to_place(planner, arriving):
     planner.apply(pod("unplaceable", nodeSelector={"no": "node"}))
     planner.schedule()  # builds the index
     planner.delete(pod("unplaceable"))
