@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec import Struct, structs
 
@@ -30,6 +31,7 @@ class Wants(Struct, frozen=True):
     smt: Smt | None = None
 
 
+@lru_cache(maxsize=4096)
 def wants_of(request: Request, small_caches: bool) -> Wants:
     alignment = request.alignment
     bound = sorted((each for each in request.containers if each.bound_cpus), key=lambda each: -each.bound_cpus)
