@@ -175,7 +175,7 @@ class Client:
                 URL(credentials.server + path, encoded=True),
                 params=params,
                 protocols=[protocol],
-                headers=await self._identity(),
+                headers=[("Accept", "*/*"), *await self._identity()],  # the kubelet answers 406 to any other
                 ssl=credentials.tls,
                 proxy=credentials.proxy,
                 server_hostname=credentials.tls_server_name,

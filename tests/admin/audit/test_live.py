@@ -64,6 +64,8 @@ ANSWERS = {  # by node: the channel, what comes on it, and what the audit then s
 @pytest.fixture
 async def agents(live, tmp_path):
     async def forward(request):
+        if request.headers["Accept"] != "*/*":
+            raise web.HTTPNotAcceptable  # as the kubelet does
         socket = web.WebSocketResponse(protocols=["v4.channel.k8s.io"])
         await socket.prepare(request)
         for channel in (0, 1):
