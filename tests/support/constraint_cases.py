@@ -6,6 +6,8 @@ a rule changes them, so in a case with one rule every refusal is that rule's.
 
 import random
 
+from tests.support.controlplane import kubernetes_from
+
 STORAGE = "storage.k8s.io/v1"
 ZONE = "topology.kubernetes.io/zone"
 OLD_ZONE = "failure-domain.beta.kubernetes.io/zone"
@@ -542,6 +544,8 @@ def local_volumes(case):
                 volume["spec"]["claimRef"] = {"namespace": case.name, "name": "another"}
             case 7:
                 volume["spec"]["claimRef"] = {"namespace": case.name, "name": claim["metadata"]["name"], "uid": "old"}
+        if not kubernetes_from("1.34"):  # an older API server drops it from claims, but not from volumes
+            volume["spec"].pop("volumeAttributesClassName", None)
     _mount_claim(case.pending, claim)
 
 
