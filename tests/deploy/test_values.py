@@ -74,6 +74,21 @@ def test_the_values_of_0_1_0_give_the_same_objects_when_they_are_reused(tmp_path
     assert rendered(chart=chart, **values) == rendered(**values)
 
 
+def test_maps_and_lists_that_were_emptied_with_null_can_be_reused(tmp_path):
+    """Helm then has no default for the null to remove, and keeps it."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    defaults = yaml.safe_load((chart / "values.yaml").read_text())
+    values = {"tls": dict(OWN_CERTIFICATES), "webhook": {"enabled": True}}
+    for part in ("image", "scheduler", "agent", "webhook", "tls"):
+        for key, value in list(defaults[part].items()):
+            if isinstance(value, dict | list) and key not in ("names", "paths", "certManager"):
+                values.setdefault(part, {})[key] = None
+                del defaults[part][key]
+    (chart / "values.yaml").write_text(yaml.safe_dump(defaults))
+    assert values["agent"]["resources"] is None
+    assert rendered(chart=chart, **values) == rendered(**values)
+
+
 @pytest.mark.parametrize("tls", [OWN_CERTIFICATES, CERT_MANAGER], ids=["a Secret", "cert-manager"])
 def test_the_output_repeats_when_certificates_are_supplied(tls):
     first = template(**BOTH, tls=tls)

@@ -21,7 +21,7 @@ labels:
 
 {{/* The names in the serving certificate, as a JSON list. */}}
 {{- define "numafit.serverNames" -}}
-{{- $names := .Values.tls.extraNames }}
+{{- $names := .Values.tls.extraNames | default list }}
 {{- range list "webhook" "extender" }}
 {{- $names = append $names (printf "numafit-%s.%s.svc" . $.Release.Namespace) }}
 {{- end }}
@@ -50,7 +50,7 @@ annotations: {{ toJson . }}
 {{- $values := get (first .).Values (last .) -}}
 serviceAccountName: numafit-{{ last . }}
 priorityClassName: {{ $values.priorityClassName | quote }}
-nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") $values.nodeSelector | toJson }}
+nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict) | toJson }}
 tolerations: {{ toJson $values.tolerations }}
 imagePullSecrets: {{ toJson (first .).Values.image.pullSecrets }}
 enableServiceLinks: false

@@ -1,6 +1,6 @@
 {{- define "numafit.monitored" -}}
 {{- $meta := include "numafit.namespaced" . | fromYaml -}}
-{{ set $meta "labels" (merge $meta.labels (first .).Values.monitoring.labels) | toYaml }}
+{{ set $meta "labels" (merge $meta.labels ((first .).Values.monitoring.labels | default dict)) | toYaml }}
 {{- end }}
 {{- if .Values.monitoring.serviceMonitor }}
 {{- range $component, $port := dict "scheduler" 9720 "agent" 9721 }}

@@ -37,7 +37,7 @@ spec:
   {{- if $foreign.enabled }}
   # Other programs use the bare key cpuset too. It can be ACK's only where it holds a JSON object.
   - expression: >-
-      request.userInfo.username in {{ toJson $foreign.writers }} || (
+      request.userInfo.username in {{ $foreign.writers | default list | toJson }} || (
       !('scheduling.koordinator.sh/resource-status' in variables.changed) &&
       !('cpuset' in variables.changed && [variables.after, variables.before].exists(annotations,
       annotations[?'cpuset'].orValue('').contains('{'))))

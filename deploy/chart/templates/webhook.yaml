@@ -15,13 +15,13 @@
 {{- else if not .Values.tls.secretName }}
 {{- /* Certificates are made here, in one template, since each call of genCA gives another authority. */}}
 {{- $names := include "numafit.serverNames" . | fromJsonArray }}
-{{- $subjects := concat $names .Values.tls.extraIPs | join "," }}
+{{- $subjects := concat $names (.Values.tls.extraIPs | default list) | join "," }}
 {{- $stored := lookup "v1" "Secret" .Release.Namespace "numafit-tls" }}
 {{- $server := $stored.data }}
 {{- $client := (lookup "v1" "Secret" .Release.Namespace "numafit-extender-client").data }}
 {{- if not (and $client (eq $subjects (dig "metadata" "annotations" "numafit.io/subjects" "" $stored))) }}
 {{- $ca := genCA "numafit" 3650 }}
-{{- $serving := genSignedCert "numafit-scheduler" .Values.tls.extraIPs $names 3650 $ca }}
+{{- $serving := genSignedCert "numafit-scheduler" (.Values.tls.extraIPs | default list) $names 3650 $ca }}
 {{- $calling := genSignedCert "system:kube-scheduler" nil nil 3650 $ca }}
 {{- $server = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $serving.Cert) "tls.key" (b64enc $serving.Key) }}
 {{- $client = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $calling.Cert) "tls.key" (b64enc $calling.Key) }}
@@ -77,12 +77,12 @@ webhooks:
   rules:
   - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
   namespaceSelector:
-    {{- with .Values.webhook.namespaceSelector.matchLabels }}
+    {{- with (.Values.webhook.namespaceSelector).matchLabels }}
     matchLabels: {{ toJson . }}
     {{- end }}
     matchExpressions:
     - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ quote .Release.Namespace }}]}
-    {{- range .Values.webhook.namespaceSelector.matchExpressions }}
+    {{- range (.Values.webhook.namespaceSelector).matchExpressions }}
     - {{ toJson . }}
     {{- end }}
   matchConditions:
