@@ -30,6 +30,7 @@ def test_a_newcomer_gets_a_verified_pinned_pod(installed, site):
     guest = site.guest
     guest.kubectl("delete", "--ignore-not-found", f"namespace/{NAMESPACE}", "crd/nodetopologies.numafit.io")
     env = guest.env | {"PATH": f"{installed}{os.pathsep}{guest.env['PATH']}"}
+    env |= {"MAKEFLAGS": "", "ARGS": ""}  # those of `make e2e` are not for the page's `make`
     *_, explained, status = [run("bash", "-c", command, cwd=ROOT, env=env) for command in COMMANDS]
 
     cpus = cpus_of(site.pod("pinned"))
