@@ -67,9 +67,12 @@ def test_it_finds_the_pod_with_remote_memory_and_not_its_twin(site, tmp_path):
         site.ready_with(AGENT)
         guest.exec("rm", f"/dev/shm/audit-{container_id(remote)}")
         found = json.loads(audit(site, "-o", "json", "--since", before))
-        assert list(of_kind(found, "remote-memory")) == ["spinner"]
+        # The agent is not pinned either, so it may be found too.
+        assert [name for name in of_kind(found, "remote-memory") if "agent" not in name] == ["spinner"]
         trends = {
-            each["workload"]: each["trend"] for each in found["since"]["workloads"] if "Memory" in each["measure"]
+            each["workload"]: each["trend"]
+            for each in found["since"]["workloads"]
+            if "Memory" in each["measure"] and "agent" not in each["workload"]
         }
         assert trends == {"Pod/remote": "gone", "Pod/spinner": "new"}
         evidence(
