@@ -13,7 +13,7 @@ from tools.bench.session import connect
 from tools.bench.table import target
 from tools.bench.workloads import WORKLOADS
 
-CONTENDERS = ("kube-scheduler", "numafit")
+CONTENDERS = ("numafit", "kube-scheduler")
 # Without its controller, that plugin's finalizer would keep every volume.
 FLAGS = ("--disable-admission-plugins=StorageObjectInUseProtection",)
 _WAVES = 100

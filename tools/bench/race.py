@@ -1,6 +1,7 @@
 """Times one scheduler over one burst of pods on a real API server."""
 
 import asyncio
+import contextlib
 import itertools
 import sys
 import time
@@ -120,10 +121,19 @@ async def _cpu_when_listed(process):
         await asyncio.sleep(0.01)
 
 
+@contextlib.asynccontextmanager
+async def _patience(process, bound):
+    try:
+        async with asyncio.timeout(_STALLED_AFTER) as timeout:
+            yield timeout
+    except TimeoutError:
+        raise RuntimeError(f"stalled after {len(bound)} Bindings. The log ends:\n{process.log[-3000:]}") from None
+
+
 async def follow(api, path, version, expected, process):
     """The pods in the order of binding, the times of the first and the last, and the process's CPU at the first."""
     lines, marks = [], []
-    async with asyncio.timeout(_STALLED_AFTER) as stalled:
+    async with _patience(process, lines) as stalled:
         while len(lines) < expected:  # the API server closes a watch that falls behind
             params = {
                 "watch": "1",
