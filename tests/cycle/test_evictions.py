@@ -165,3 +165,17 @@ def test_victims_are_found_among_more_pods_than_can_be_combined():
     victims = schedule(planner, at(9, "new", 12, smt="spread"))["new"]["preempts"]
     assert len(victims) == 12
     assert not any(int(name.rpartition("-")[2]) % 5 == 0 for name in victims)
+
+
+@pytest.mark.parametrize("answer", ["terminating", "refused", "none in time"])
+def test_a_preemptor_looks_at_other_room_once_its_eviction_is_answered(answer):
+    live = Live(*one_cell_nodes(2))
+    live.run(at(1, "low"), at(9, "high"))
+    assert live.victims(at(9, "new")) == ["low"]
+    live.end("high")
+    assert live.bound() == []
+    if answer == "terminating":
+        live.terminate("low")
+    elif answer == "refused":
+        live.cluster.fail_eviction(live.cluster.pods["default/low"], live.now)
+    assert live.bound(after=30 if answer == "none in time" else 1) == ["new"]

@@ -103,7 +103,10 @@ class Cycle:
             self._timeouts.forget_idle()
             self._wakes += 1
             yield from self._bind_order.release()
-            queue.retry((*queue.unschedulable, *self._delay.unanswered))
+            # Otherwise each victim that goes has every other preemptor planned again.
+            busy, nominated_to = cluster.awaiting_evictions(), cluster.ledger.nominated_to
+            waiting = (*queue.unschedulable, *self._delay.unanswered)
+            queue.retry(uid for uid in waiting if nominated_to.get(uid) not in busy)
         else:
             queue.retry(uid for uid, wait in queue.unschedulable.items() if wait.pod.constraints.depends_on_pods)
         if self._live:

@@ -16,6 +16,7 @@ from numafit.cycle.queue.order import QueueOrder
 from numafit.cycle.queue.scheduling_queue import SchedulingQueue
 from numafit.engine.constraints import ClusterObject
 from numafit.engine.nodes.ledger import Ledger
+from numafit.engine.nodes.node_info import NodeInfo
 from numafit.engine.nodes.overlay import Overlay
 from numafit.engine.nodes.published import published
 from numafit.engine.plugins.config import Config
@@ -172,6 +173,11 @@ class Cluster:
             self._outdate(pod.group_key)
         self.disruptions.expire(now)
         self.room_changed = True
+
+    def awaiting_evictions(self) -> set[NodeInfo]:
+        """The nodes with an eviction that the API server has yet to answer. Any answer counts as a change of room."""
+        asked = (uid for uid in self.disruptions.evicting if uid in self.pods and not self.pods[uid].terminating)
+        return set(filter(None, map(self.ledger.node_of.get, asked)))
 
     def next_pod(self) -> Pod | None:
         return self.pods.get(self.queue.active.first() or "")
