@@ -1,5 +1,7 @@
 """A strict pod is resized in place by the real kubelet, while the scheduler and the agent are killed."""
 
+from contextlib import suppress
+
 import pytest
 
 from numafit.model.cpuset import parse_list
@@ -52,7 +54,9 @@ def test_pins_follow_a_resize(site):
     site.signal(agent := site.running_with(AGENT), "SIGSTOP")
     allocated(1, "128Mi")
     site.wait_for(lambda: "initContainers" in placement_of(site.pod("db")), "three CPUs to be held as given up")
-    site.signal(agent, "SIGKILL")
+    with suppress(RuntimeError):  # on a slow host, its liveness probe has it killed first
+        site.signal(agent, "SIGKILL")
+    site.restarted(agent)
     shrunk = in_force(1, 128, str(cell))
     assert placement_of(shrunk)["charges"] == {str(cell): {"cpu": 1000, "memory": 128 * MI}}
 
