@@ -10,6 +10,7 @@ from tests.support.api import Api
 from tests.support.chart import CHART, NAMESPACE, Release, denial
 from tests.support.controlplane import ControlPlane, free_port, schemaless_crd, wait_for
 from tests.support.live import PLACEMENT, STRICT, Live, exclusive_cpus, heartbeat, manifest, node, pod, topology
+from tests.support.manual import code_under
 from tests.support.node import NODE, ScratchNode
 from tests.support.paths import MANIFESTS, ROOT
 from tests.support.runtime import Runtime
@@ -187,7 +188,7 @@ def test_a_heartbeat_in_another_namespace_is_denied(release):
 
 
 def test_the_manual_lists_the_schedulers_rights(release):
-    listed = (ROOT / "docs" / "rights.md").read_text().partition("```yaml")[2].partition("```")[0]
+    listed = code_under("## The scheduler", ROOT / "docs" / "rights.md")
     granted = release.get("rbac.authorization.k8s.io/v1", "ClusterRole", "scheduler")["rules"]
     assert granted == next(yaml.safe_load_all(listed))
 

@@ -5,6 +5,7 @@ from tests.support import dra
 from tests.support.controlplane import ControlPlane, schemaless_crd
 from tests.support.live import Live, manifest
 from tests.support.live_claims import LiveWithClaims
+from tests.support.manual import code_under
 from tests.support.paths import ROOT
 from tests.support.proxy import Proxy
 
@@ -57,7 +58,7 @@ def claims(claims_plane):
 
 def scheduler_token(plane):
     """Of a service account with the rights that the manual lists, and no others."""
-    listed = (ROOT / "docs" / "rights.md").read_text().partition("```yaml")[2].partition("```")[0]
+    listed = code_under("## The scheduler", ROOT / "docs" / "rights.md")
     plane.api.create(manifest("v1", "ServiceAccount", "scheduler"))
     subjects = [{"kind": "ServiceAccount", "namespace": "default", "name": "scheduler"}]
     for kind, rules in zip(("ClusterRole", "Role"), yaml.safe_load_all(listed), strict=True):
