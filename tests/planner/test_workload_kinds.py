@@ -21,9 +21,9 @@ def job_set(*jobs, meta=None):
     return obj("jobset.x-k8s.io/v1alpha2", "JobSet", "x", meta, replicatedJobs=listed)
 
 
-def kubeflow(kind, key, sets, **spec):
+def kubeflow(kind, key, sets, version="v1", **spec):
     specs = {name: {"replicas": count, "template": template(cpu)} for name, (count, cpu) in sets.items()}
-    return obj("kubeflow.org/v1", kind, "x", **{key: specs}, **spec)
+    return obj(f"kubeflow.org/{version}", kind, "x", **{key: specs}, **spec)
 
 
 def pytorch(**spec):
@@ -118,7 +118,7 @@ EXPANDED = {
     "a PyTorchJob": ([pytorch()], {"x-master-0": 1, "x-worker-0": 4, "x-worker-1": 4}),
     "one that has ended": ([pytorch() | {"status": {"completionTime": "2026-01-01T00:00:00Z"}}], {}),
     "an MPIJob": (
-        [kubeflow("MPIJob", "mpiReplicaSpecs", {"Launcher": (1, 1), "Worker": (1, 4)})],
+        [kubeflow("MPIJob", "mpiReplicaSpecs", {"Launcher": (1, 1), "Worker": (1, 4)}, "v2beta1")],
         {"x-launcher": 1, "x-worker-0": 4},
     ),
     "a TrainJob": ([train_job(), runtime(step("node", True))], {"x-node-0-0": 4, "x-node-0-1": 4}),
@@ -281,6 +281,7 @@ def test_a_daemon_set_has_a_pod_on_each_node_that_it_selects_and_tolerates():
     assert len(planner.cluster.pods) == 1
 
 
+BY_KUBERAY = {"app.kubernetes.io/name": "kuberay", "app.kubernetes.io/created-by": "kuberay-operator"}
 OWN_PODS = {
     "a CronJob's run": ("a CronJob", [("x-2901-a", "Job/x-2901", 2, {})], ["x-1"]),
     "a JobSet's jobs": (
@@ -296,7 +297,7 @@ OWN_PODS = {
         ],
         ["x-a-0-0", "x-b-0-0", "x-b-0-1"],
     ),
-    "a PyTorchJob's worker": ("a PyTorchJob", [("x-worker-1", "PyTorchJob/x", 4, {})], ["x-master-0", "x-worker-0"]),
+    "a PyTorchJob's master": ("a PyTorchJob", [("x-master-0", "PyTorchJob/x", 1, {})], ["x-worker-0", "x-worker-1"]),
     "an MPIJob's launcher": (
         "an MPIJob",
         [("x-launcher-k", "Job/x-launcher", 1, {"training.kubeflow.org/job-role": "launcher"})],
@@ -304,7 +305,7 @@ OWN_PODS = {
     ),
     "a RayService's head": (
         "a RayService",
-        [("x-k2-head", "RayCluster/x-k2", 1, {"ray.io/group": "headgroup"})],
+        [("x-k2-head", "RayCluster/x-k2", 1, {"ray.io/group": "headgroup"} | BY_KUBERAY)],
         [f"{WORKER}-0"],
     ),
     "a VirtualMachine's launcher": ("a VirtualMachine", [("virt-launcher-x-k", "VirtualMachineInstance/x", 1, {})], []),

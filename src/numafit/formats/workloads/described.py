@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -11,7 +11,7 @@ from numafit.formats.annotations.gangs import group_of
 from numafit.formats.core.selectors import Strict, one_of
 from numafit.formats.kinds import NODE_TOPOLOGY, Kind
 from numafit.formats.parsing.schema import Document, convert, text_of, texts
-from numafit.formats.workloads import strategy
+from numafit.formats.workloads import kubeflow, strategy
 from numafit.formats.workloads.parts import (
     CannotExpand,
     Child,
@@ -71,6 +71,7 @@ class KindDescription(Strict):
     creates: _Created | None = None
     gang: _GangPaths | None = None
     rolling_update: _RollingPaths | None = None
+    operator: Literal["kubeflow"] | None = None  # what it adds to the pods takes code
 
     def expand(self, document: Document, _: Surroundings) -> Iterator[Manifest | Child]:
         owner = convert(document, OwningObject)
@@ -86,14 +87,12 @@ class KindDescription(Strict):
             raise CannotExpand(f"it has no pod template at {paths}; write one there, or describe its kind anew")
         check_replicas(sum(each.replicas for each in sets), "spec")
         gang = self._gang(document, owner, sets)
-        yield from gang
-        joined = {volcano.GROUP: gang[0]["metadata"]["name"]} if gang else {}
-        for each in sets:
-            pattern = each.rules.name or ("{name}-{set}-{index}" if each.rules.each else "{name}-{index}")
-            for index in range(each.replicas):
-                words = {"name": owner.metadata.name, "set": each.key, "index": str(index)}
-                labels = {key: _filled(text, words) for key, text in each.rules.labels.items()}
-                yield pod(owner, _filled(pattern, words), each.template, labels, joined)
+        pods = _pods(owner, sets, {volcano.GROUP: gang[0]["metadata"]["name"]} if gang else {})
+        if self.operator:
+            yield from kubeflow.as_its_operator_would(document, gang[0] if gang else None, list(pods))
+        else:
+            yield from gang
+            yield from pods
 
     def strategy(self, document: Document) -> UpdateStrategy:
         if (paths := self.rolling_update) is None:
@@ -154,6 +153,15 @@ def _sets(document: Document, rules: _PodSet) -> Iterator[_FoundSet]:
         if replicas < 0:
             raise InputError(f"{path}{rules.replicas}: {replicas} is out of range; write at least 0")
         yield _FoundSet(rules, key.lower(), convert(template, PodTemplate, path + rules.template), replicas)
+
+
+def _pods(owner: OwningObject, sets: list[_FoundSet], annotations: Document) -> Iterator[Manifest]:
+    for each in sets:
+        pattern = each.rules.name or ("{name}-{set}-{index}" if each.rules.each else "{name}-{index}")
+        for index in range(each.replicas):
+            words = {"name": owner.metadata.name, "set": each.key, "index": str(index)}
+            labels = {key: _filled(text, words) for key, text in each.rules.labels.items()}
+            yield pod(owner, _filled(pattern, words), each.template, labels, annotations)
 
 
 def _at(value: Any, path: str) -> Any:

@@ -8,17 +8,14 @@
   idleWhen: [spec.suspend]
   creates: {apiVersion: batch.volcano.sh/v1alpha1, kind: Job, metadata: spec.jobTemplate.metadata, spec: spec.jobTemplate.spec}
 - group: ray.io
-  kind: RayService
-  idleWhen: [spec.suspend]
-  creates: {apiVersion: ray.io/v1, kind: RayCluster, metadata: metadata, spec: spec.rayClusterConfig}
-- group: ray.io
   kind: RayCronJob
   idleWhen: [spec.suspend]
-  creates: {apiVersion: ray.io/v1, kind: RayJob, metadata: metadata, spec: spec.jobTemplate}
+  creates: {apiVersion: ray.io/v1, kind: RayJob, spec: spec.jobTemplate}
 
 - &kubeflow
   group: kubeflow.org
   kind: PyTorchJob
+  operator: kubeflow
   idleWhen: [spec.runPolicy.suspend, status.completionTime]
   podSets:
   - &replicas
@@ -44,12 +41,9 @@
   podSets:
   - name: "{name}-launcher"
     template: spec.mpiReplicaSpecs.Launcher.template
-    labels: {training.kubeflow.org/job-name: "{name}", training.kubeflow.org/job-role: launcher}
+    labels: {training.kubeflow.org/job-name: "{name}", training.kubeflow.org/replica-type: launcher}
   - name: "{name}-worker-{index}"
     template: spec.mpiReplicaSpecs.Worker.template
     replicas: spec.mpiReplicaSpecs.Worker.replicas
     defaultReplicas: 0
-    labels:
-      training.kubeflow.org/job-name: "{name}"
-      training.kubeflow.org/job-role: worker
-      training.kubeflow.org/replica-index: "{index}"
+    labels: {training.kubeflow.org/job-name: "{name}", training.kubeflow.org/replica-type: worker}

@@ -51,6 +51,16 @@ class ClaimTemplate(Struct):
     spec: dict[str, Any] = {}
 
 
+class ContainerPort(Struct, rename="camel"):
+    name: str = ""
+    container_port: int = 0
+
+
+class PodContainer(Struct):
+    name: str = ""
+    ports: list[ContainerPort] = []
+
+
 class OwningObject(Struct):
     kind: str
     metadata: Metadata
@@ -116,6 +126,19 @@ def appended(spec: Document, key: str, items: list[Any]) -> Manifest:
 
 def container(name: str, image: object, requests: Document, limits: Document | None = None) -> Manifest:
     return {"name": name, "image": image or "", "resources": {"requests": requests, "limits": limits or requests}}
+
+
+def containers_of(spec: Document, key: str = "containers") -> list[PodContainer]:
+    return convert(spec.get(key) or [], list[PodContainer], f"template.spec.{key}")
+
+
+def with_ports(spec: Document, added: Callable[[PodContainer], list[int]]) -> Manifest:
+    """The containers, with the ports that a controller opens. These count only on the host's network."""
+    if not spec.get("hostNetwork"):
+        return {}
+    written = convert(spec.get("containers") or [], list[dict[str, Any]], "template.spec.containers")
+    ports = ([{"containerPort": number} for number in added(each)] for each in containers_of(spec))
+    return {"containers": [each | appended(each, "ports", more) for each, more in zip(written, ports, strict=True)]}
 
 
 def alone_in_domain(spec: Document, topology_key: str, label: str, value: str, *, everywhere: bool = False) -> Manifest:

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from numafit.formats.annotations.dialects import volcano
+from numafit.formats.annotations.markers import NOT_CREATED
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.formats.kinds import Kind, describe
 from numafit.formats.parsing.schema import Document, Metadata, at, convert
@@ -19,6 +20,8 @@ from numafit.formats.workloads.parts import (
     ReplicaCount,
     Surroundings,
     child,
+    container,
+    containers_of,
     merged,
     pod_group,
 )
@@ -27,6 +30,9 @@ from numafit.model.errors import shown
 GROUP = "trainer.kubeflow.org"
 RUNTIMES: tuple[Kind, Kind] = (GROUP, "ClusterTrainingRuntime"), (GROUP, "TrainingRuntime")
 _STEP, _NODE = f"{GROUP}/trainjob-ancestor-step", "node"
+_SINGLE_STEPS = ("trainer", "dataset-initializer", "model-initializer")
+_TRAINER_PORT = 29500
+_FLUX_IMAGE = "ghcr.io/converged-computing/flux-view-ubuntu:tag-jammy"
 
 
 class _RuntimeName(Struct):
@@ -34,7 +40,18 @@ class _RuntimeName(Struct):
     kind: str = RUNTIMES[0][1]
 
 
+class _Variable(Struct):
+    name: str
+    value: Any = None
+
+
+class _Environment(Struct):
+    name: str = ""
+    env: list[_Variable] = []
+
+
 class _Trainer(Struct, rename="camel"):
+    env: list[_Variable] = []
     image: str | None = None
     num_nodes: ReplicaCount | None = None
     resources_per_node: dict[str, Any] | None = None
@@ -60,7 +77,7 @@ class _RuntimePatch(Struct, rename="camel"):
 
 class _TrainJobSpec(Struct, rename="camel"):
     runtime_ref: _RuntimeName
-    trainer: _Trainer = field(default_factory=_Trainer)
+    trainer: _Trainer | None = None
     suspend: bool = False
     runtime_patches: list[_RuntimePatch] = []
     # The forms that patches had in Trainer 2.1 and 2.0.
@@ -90,6 +107,10 @@ class _Mpi(Struct, rename="camel"):
 class _MlPolicy(Struct, rename="camel"):
     num_nodes: ReplicaCount = 1
     mpi: _Mpi | None = None
+    torch: dict[str, Any] | None = None
+    jax: dict[str, Any] | None = None
+    xgboost: dict[str, Any] | None = None
+    flux: dict[str, Any] | None = None
 
 
 class _RuntimeSpec(Struct, rename="camel"):
@@ -108,13 +129,20 @@ class _StepTemplate(Struct):
     metadata: Metadata = field(default_factory=Metadata)
 
 
-class _Step(Struct):
+class _Step(Struct, rename="camel"):
     name: str
     template: _StepTemplate
+    replicas: ReplicaCount = 1
+    depends_on: list[_Target] = []
+
+
+class _StartupPolicy(Struct, rename="camel"):
+    startup_policy_order: str = ""
 
 
 class _Steps(Struct, rename="camel"):
     replicated_jobs: list[_Step]
+    startup_policy: _StartupPolicy = field(default_factory=_StartupPolicy)
 
 
 class _SetTemplate(Struct):
@@ -137,19 +165,44 @@ def train_job(document: Document, surroundings: Surroundings) -> Iterator[Manife
         template = merged(template, patch.training_runtime_spec.template)
     parsed = at(describe(manifest), convert, template, _SetTemplate, "spec.template")
     steps = parsed.spec.replicated_jobs
-    counts = [_count(step, spec.trainer, runtime.ml_policy) for step in steps]
+    counts = [_count(step, spec.trainer or _Trainer(), runtime.ml_policy) for step in steps]
     gang = {volcano.GROUP: meta.name} if runtime.pod_group_policy else {}
     if gang:
-        yield pod_group(
-            meta.name,
-            meta.namespace,
-            minMember=sum(counts),
-            queue=parsed.metadata.annotations.get(volcano.QUEUE),
-            networkTopology=runtime.pod_group_policy.get("volcano", {}).get("networkTopology"),
-        )
+        gang |= _deadlock(parsed.spec, counts)
+        yield pod_group(meta.name, meta.namespace, minMember=sum(counts), **_for_volcano(runtime, parsed))
     jobs = [_patch(step, count, spec, runtime.ml_policy, gang) for step, count in zip(steps, counts, strict=True)]
     template = merged(template, {"spec": {"replicatedJobs": jobs}})
     yield Child(child(found, job_set.API_VERSION, "JobSet", meta.name, template))
+
+
+def _for_volcano(runtime: _RuntimeSpec, template: _SetTemplate) -> Manifest:
+    """A PodGroup for coscheduling has none of these."""
+    if (policy := runtime.pod_group_policy.get("volcano")) is None:
+        return {}
+    classes = (
+        step.template.spec.template.spec.get("priorityClassName") for step in template.spec.replicated_jobs[::-1]
+    )
+    return {
+        "queue": template.metadata.annotations.get(volcano.QUEUE),
+        "priorityClassName": next(filter(None, classes), None),
+        "networkTopology": policy.get("networkTopology"),
+    }
+
+
+def _deadlock(spec: _Steps, counts: list[int]) -> Manifest:
+    """The gang counts the pods of every job, also of those that the JobSet makes only once others run."""
+    steps, in_order = spec.replicated_jobs, spec.startup_policy.startup_policy_order == "InOrder"
+    later = [step.name for index, step in enumerate(steps) if step.depends_on or (in_order and index)]
+    at_first = sum(count * _replicas(step) for step, count in zip(steps, counts, strict=True) if step.name not in later)
+    if not later or at_first >= sum(counts):
+        return {}
+    hold = "startupPolicy" if in_order else "dependsOn"
+    cause = f"its gang counts job {later[0]}, whose pods {hold} holds back until the gang runs"
+    return {NOT_CREATED: f"{cause}; remove {hold} or podGroupPolicy from its runtime"}
+
+
+def _replicas(step: _Step) -> int:
+    return 1 if step.template.metadata.labels.get(_STEP) in _SINGLE_STEPS else step.replicas
 
 
 def _trains(step: _Step) -> bool:
@@ -157,7 +210,7 @@ def _trains(step: _Step) -> bool:
 
 
 def _count(step: _Step, trainer: _Trainer, policy: _MlPolicy | None) -> int:
-    own = policy.num_nodes if policy and _trains(step) else step.template.spec.parallelism
+    own = max(policy.num_nodes if policy and _trains(step) else step.template.spec.parallelism, 1)
     if trainer.num_nodes is None:
         return own
     if not (policy and policy.mpi):
@@ -173,11 +226,39 @@ def _patch(step: _Step, count: int, spec: _TrainJobSpec, policy: _MlPolicy | Non
     for override in (*convert(older, list[_Override], "spec.podSpecOverrides"), *spec.pod_template_overrides):
         if any(target.name == step.name for target in override.target_jobs):
             pod = merged(pod, {"metadata": override.metadata, "spec": override.spec})
-    is_node = _trains(step) or (policy and policy.mpi and policy.mpi.run_launcher_as_node and step.name == _NODE)
-    containers = convert(step.template.spec.template.spec.get("containers"), list[_Target], "containers")
-    if is_node and _Target(_NODE) in containers:
-        image = spec.trainer.image if _trains(step) else None
-        sized = {"name": _NODE, "image": image, "resources": spec.trainer.resources_per_node}
-        pod = merged(pod, {"spec": {"containers": [sized]}})
+    if spec.trainer:
+        pod = merged(pod, {"spec": _node_container(step, spec.trainer, policy)})
+    if policy and policy.flux is not None and step.name == _NODE:
+        pod = merged(pod, {"spec": {"initContainers": [_flux_installer(step, spec.trainer or _Trainer())]}})
     job = {"spec": {"parallelism": count, "completions": count, "template": pod}}
-    return {"name": step.name, "replicas": 1 if _trains(step) else None, "template": job}
+    return {"name": step.name, "replicas": _replicas(step), "template": job}
+
+
+def _node_container(step: _Step, trainer: _Trainer, policy: _MlPolicy | None) -> Manifest:
+    own = step.template.spec.template.spec
+    names = [each.name for each in containers_of(own)]
+    if _NODE not in names:
+        return {}
+    patch: Manifest = {"name": _NODE, "image": trainer.image if _trains(step) else None}
+    # Without an mlPolicy the controller leaves the resources as the runtime has them.
+    if policy and (_trains(step) or (policy.mpi and policy.mpi.run_launcher_as_node and step.name == _NODE)):
+        patch["resources"] = trainer.resources_per_node
+    if policy and _trains(step) and (policy.torch, policy.jax, policy.xgboost) != (None, None, None):
+        patch["ports"] = _with_trainer_port(own["containers"][names.index(_NODE)].get("ports"))
+    return {"containers": [patch]}
+
+
+def _with_trainer_port(written: object) -> list[Manifest]:
+    """The port has no name, so the controller takes any other without one for the same."""
+    ports = list(convert(written or [], list[dict[str, Any]], "ports"))
+    same = (i for i, port in enumerate(ports) if port.get("containerPort") == _TRAINER_PORT or not port.get("name"))
+    index = next(same, len(ports))
+    return [*ports[:index], {"containerPort": _TRAINER_PORT}, *ports[index + 1 :]]
+
+
+def _flux_installer(step: _Step, trainer: _Trainer) -> Manifest:
+    """It asks for nothing, so its pod is no longer Guaranteed."""
+    listed = convert(step.template.spec.template.spec.get("containers") or [], list[_Environment], "containers")
+    variables = [variable for each in listed if each.name == _NODE for variable in each.env] + trainer.env
+    image = {each.name: each.value for each in variables}.get("FLUX_VIEW_IMAGE")
+    return container("flux-installer", image or _FLUX_IMAGE, {})

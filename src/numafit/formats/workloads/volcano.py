@@ -26,6 +26,7 @@ from numafit.formats.workloads.parts import (
     volume_claim,
     with_volumes,
 )
+from numafit.formats.workloads.volcano_plugins import plugged_in
 from numafit.model.errors import InputError, shown
 
 JOB_TEMPLATE = ("flow.volcano.sh", "JobTemplate")
@@ -62,12 +63,17 @@ class _JobVolume(Struct, rename="camel"):
 
 class _JobSpec(Struct, rename="camel"):
     tasks: list[_Task]
-    scheduler_name: str = "volcano"
-    queue: str = "default"
+    scheduler_name: str = ""
+    queue: str = ""
     min_available: ReplicaCount = 0
     priority_class_name: str = ""
     network_topology: dict[str, Any] | None = None
     volumes: list[_JobVolume] = []
+    plugins: dict[str, list[str]] = {}
+
+    def __post_init__(self) -> None:
+        # Volcano's webhook takes an empty name for none.
+        self.queue, self.scheduler_name = self.queue or "default", self.scheduler_name or "volcano"
 
 
 class _JobState(Struct):
@@ -137,6 +143,7 @@ def volcano_job(document: Document, _: Surroundings) -> Iterator[Manifest]:
         if not volume.volume_claim_name:
             yield volume_claim(claim, meta.namespace, volume.volume_claim, {})
     job_labels = _passed_on(meta.labels) | {"volcano.sh/job-name": meta.name, "volcano.sh/queue-name": job.queue}
+    job_labels["volcano.sh/job-namespace"] = meta.namespace or DEFAULT_NAMESPACE
     job_annotations = _passed_on(meta.annotations) | _deadlock(tasks, minimums, min_member)
     for name, task in tasks.items():
         labels = job_labels | {volcano.TASK: name}
@@ -144,7 +151,8 @@ def volcano_job(document: Document, _: Surroundings) -> Iterator[Manifest]:
         if task.topology_policy:
             annotations[volcano.POLICY] = task.topology_policy
         defaults = {"schedulerName": job.scheduler_name, "priorityClassName": job.priority_class_name}
-        spec = {key: task.template.spec.get(key) or value for key, value in defaults.items()}
+        spec = plugged_in(job.plugins, name, tasks, task.template.spec)
+        spec |= {key: spec.get(key) or value for key, value in defaults.items()}
         spec |= with_volumes(task.template, claims)
         for index in range(task.replicas):
             numbered = labels | {"volcano.sh/task-index": str(index)}
