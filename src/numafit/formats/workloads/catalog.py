@@ -38,6 +38,7 @@ EXPANDERS: dict[Kind, Expander] = {
     ("trainer.kubeflow.org", "TrainJob"): train_job,
     ("ray.io", "RayCluster"): ray.ray_cluster,
     ("ray.io", "RayJob"): ray.ray_job,
+    ("ray.io", "RayService"): ray.ray_service,
     ("kubevirt.io", "VirtualMachineInstance"): virt_launcher.instance,
     ("kubevirt.io", "VirtualMachine"): virtual_machine.virtual_machine,
     ("kubevirt.io", "VirtualMachineInstanceReplicaSet"): virtual_machine.replica_set,

@@ -1,11 +1,15 @@
 """JobSet: several copies each of several Jobs."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct, field
 
+from numafit.formats.annotations.markers import NOT_CREATED
+from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.formats.parsing.schema import Document, Metadata, convert, texts
+from numafit.formats.workloads.keys import sha1_key
 from numafit.formats.workloads.parts import (
     Child,
     ClaimTemplate,
@@ -27,6 +31,9 @@ from numafit.model.errors import InputError, shown
 API_VERSION = "jobset.x-k8s.io/v1alpha2"
 PREFIX, _ALPHA = "jobset.sigs.k8s.io/", "alpha.jobset.sigs.k8s.io/"
 EXCLUSIVE, BY_NODE_SELECTOR = f"{_ALPHA}exclusive-topology", f"{_ALPHA}node-selector"
+_NO_LEADER = (
+    "exclusive-topology lets a job's pods follow the one of index 0, and it has none; set completionMode: Indexed"
+)
 
 
 class _Prerequisite(Struct):
@@ -43,6 +50,7 @@ class _ReplicatedJob(Struct, rename="camel"):
     name: str
     template: _JobTemplate
     replicas: ReplicaCount = 1
+    group_name: str = "default"
     depends_on: list[_Prerequisite] = []
 
 
@@ -50,14 +58,27 @@ class _ClaimPolicy(Struct):
     templates: list[ClaimTemplate] = []
 
 
+class _Coordinator(Struct, rename="camel"):
+    replicated_job: str
+    job_index: int = 0
+    pod_index: int = 0
+
+
+class _Network(Struct):
+    subdomain: str = ""
+
+
 class _JobSetSpec(Struct, rename="camel"):
     replicated_jobs: list[_ReplicatedJob]
     suspend: bool = False
     volume_claim_policies: list[_ClaimPolicy] = []
+    coordinator: _Coordinator | None = None
+    network: _Network = field(default_factory=_Network)
 
 
 class _JobSetStatus(Struct, rename="camel"):
     terminal_state: str = ""
+    restarts: int = 0
 
 
 class _JobSet(OwningObject):
@@ -75,6 +96,7 @@ def job_set(document: Document, _: Surroundings) -> Iterator[Manifest | Child]:
     claims = yield from own_claims(meta, meta.name, templates)
     names: dict[str, list[str]] = {}
     waits_for: dict[str, tuple[str, ...]] = {}
+    job_labels = _job_labels(found)
     for number, job in enumerate(spec.replicated_jobs):
         path, after = f"spec.replicatedJobs[{number}]", list[str]()
         if job.name in names:
@@ -86,31 +108,67 @@ def job_set(document: Document, _: Surroundings) -> Iterator[Manifest | Child]:
         names[job.name] = [f"{meta.name}-{job.name}-{index}" for index in range(job.replicas)]
         waits_for[job.name] = tuple(after)
         template = convert(job.template.spec.get("template"), PodTemplate, f"{path}.template.spec.template")
-        for index, name in enumerate(names[job.name]):
-            own = {"completionMode": "Indexed"} | job.template.spec
-            own["template"] = _pod_template(found, job, index, template, claims)
+        for name in names[job.name]:
+            # Only the set's own `suspend` counts.
+            own = job.template.spec | {"completionMode": _completion_mode(job), "suspend": False}
+            own["template"] = _pod_template(meta, job, name, template, claims, next(job_labels))
             marks = {"annotations": job.template.metadata.annotations}
             yield Child(child(found, "batch/v1", "Job", name, {"metadata": marks, "spec": own}), tuple(after))
 
 
+def _completion_mode(job: _ReplicatedJob) -> object:
+    return job.template.spec.get("completionMode") or "Indexed"
+
+
+def _job_labels(owner: _JobSet) -> Iterator[dict[str, str]]:
+    """Those of each Job's pods, in the order of the Jobs."""
+    meta, spec = owner.metadata, owner.spec
+    jobs = [(job, index) for job in spec.replicated_jobs for index in range(job.replicas)]
+    sizes, seen = Counter(job.group_name for job, _ in jobs), Counter[str]()
+    shared = {"jobset-name": meta.name, "restart-attempt": owner.status.restarts, "global-replicas": len(jobs)}
+    if meta.uid:
+        shared["jobset-uid"] = meta.uid
+    if lead := spec.coordinator:
+        host = f"{meta.name}-{lead.replicated_job}-{lead.job_index}-{lead.pod_index}"
+        shared["coordinator"] = f"{host}.{spec.network.subdomain or meta.name}"
+    for number, (job, index) in enumerate(jobs):
+        own = {
+            "replicatedjob-name": job.name,
+            "replicatedjob-replicas": job.replicas,
+            "job-index": index,
+            "job-global-index": number,
+            "job-key": sha1_key(meta.namespace, f"{meta.name}-{job.name}-{index}"),
+            "group-name": job.group_name,
+            "group-replicas": sizes[job.group_name],
+            "job-group-index": seen[job.group_name],
+        }
+        seen[job.group_name] += 1
+        yield {PREFIX + key: str(value) for key, value in (shared | own).items()}
+
+
 def _pod_template(
-    owner: _JobSet, job: _ReplicatedJob, index: int, template: PodTemplate, claims: dict[str, str]
+    meta: Metadata, job: _ReplicatedJob, name: str, template: PodTemplate, claims: dict[str, str], labels: Manifest
 ) -> Manifest:
-    meta = owner.metadata
-    key = f"{meta.namespace or 'default'}_{meta.name}-{job.name}-{index}"
-    marks = {"jobset-name": meta.name, "replicatedjob-name": job.name, "job-index": str(index), "job-key": key}
     containers = [template.spec.get("containers"), template.spec.get("initContainers")]
-    mounted = {name: claim for name, claim in claims.items() if name in _mounts(containers)}
-    spec = template.spec | with_volumes(template, mounted)
-    wishes = texts(job.template.metadata.annotations)
-    wishes = wishes if EXCLUSIVE in wishes else texts(meta.annotations)
-    if EXCLUSIVE in wishes and BY_NODE_SELECTOR in wishes:
-        spec = merged(spec, {"nodeSelector": {f"{_ALPHA}namespaced-job": key}})
-        spec |= appended(spec, "tolerations", [{"key": f"{_ALPHA}no-schedule", "operator": "Exists"}])
-    elif EXCLUSIVE in wishes:
-        spec |= alone_in_domain(spec, wishes[EXCLUSIVE], f"{PREFIX}job-key", key, everywhere=True)
-    labels = template.metadata.labels | {PREFIX + name: value for name, value in marks.items()}
-    return {"metadata": {"labels": labels, "annotations": template.metadata.annotations}, "spec": spec}
+    mounted = {volume: claim for volume, claim in claims.items() if volume in _mounts(containers)}
+    spec, annotations = template.spec | with_volumes(template, mounted), template.metadata.annotations
+    passed_on: dict[str, str] = {}
+    for wishes in map(texts, (meta.annotations, job.template.metadata.annotations)):
+        if EXCLUSIVE in wishes:
+            passed_on |= {key: wishes[key] for key in (EXCLUSIVE, BY_NODE_SELECTOR) if key in wishes}
+    # The controller goes by the Job's annotations, and the webhook by the pod's.
+    of_job, of_pod = texts(job.template.metadata.annotations) | passed_on, texts(annotations) | passed_on
+    if EXCLUSIVE in of_job and BY_NODE_SELECTOR in of_job:
+        selector = {f"{_ALPHA}namespaced-job": f"{meta.namespace or DEFAULT_NAMESPACE}_{name}"}
+        toleration = {"key": f"{_ALPHA}no-schedule", "operator": "Exists", "effect": "NoSchedule"}
+        spec = merged(spec, {"nodeSelector": selector}) | appended(spec, "tolerations", [toleration])
+    if EXCLUSIVE in of_pod and BY_NODE_SELECTOR not in of_pod:
+        # A job's pods are alike, so the first to get a node serves as the leader that the others follow.
+        key = f"{PREFIX}job-key"
+        spec |= alone_in_domain(spec, of_pod[EXCLUSIVE], key, labels[key], everywhere=True)
+        if _completion_mode(job) != "Indexed":
+            annotations = annotations | {NOT_CREATED: _NO_LEADER}
+    return {"metadata": {"labels": template.metadata.labels | labels, "annotations": annotations}, "spec": spec}
 
 
 class _Mount(Struct):

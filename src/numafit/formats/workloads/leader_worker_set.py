@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field, structs
 
-from numafit.formats.annotations.dialects import volcano
-from numafit.formats.parsing.schema import Document, convert, texts
+from numafit.formats.annotations.dialects import native, volcano
+from numafit.formats.annotations.markers import NOT_CREATED
+from numafit.formats.parsing.schema import Document, Metadata, convert, texts
+from numafit.formats.workloads.keys import sha1_key
+from numafit.formats.workloads.min_resources import min_resources
 from numafit.formats.workloads.parts import (
     ClaimTemplate,
     Manifest,
@@ -15,7 +18,9 @@ from numafit.formats.workloads.parts import (
     ReplicaCount,
     Surroundings,
     alone_in_domain,
+    appended,
     check_replicas,
+    merged,
     own_claims,
     pod,
     pod_group,
@@ -24,7 +29,14 @@ from numafit.formats.workloads.parts import (
 from numafit.formats.workloads.strategy import StrategySpec
 
 PREFIX = "leaderworkerset.sigs.k8s.io/"
-EXCLUSIVE = {"group-key": f"{PREFIX}exclusive-topology", "subgroup-key": f"{PREFIX}subgroup-exclusive-topology"}
+EXCLUSIVE, SUBGROUP_EXCLUSIVE = f"{PREFIX}exclusive-topology", f"{PREFIX}subgroup-exclusive-topology"
+_GROUP_KEY, _SUBGROUP_KEY, _WORKER = f"{PREFIX}group-key", f"{PREFIX}subgroup-key", f"{PREFIX}worker-index"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_CLAIM_FIELDS = ("accessModes", "storageClassName", "volumeMode", "resources")  # the controller copies no other
+_DEADLOCK = (
+    "its gang counts the workers, which exclusive-topology holds back until the leader has a node; "
+    "set startupPolicy to LeaderReady, or remove the annotation"
+)
 
 
 class _SubGroups(Struct, rename="camel"):
@@ -50,30 +62,115 @@ class _LeaderWorkerSet(OwningObject):
     spec: _SetSpec
 
 
+class _Term(Struct, rename="camel"):
+    topology_key: str = ""
+
+
+class _Terms(Struct):
+    required: list[_Term] = field(default_factory=list, name=_REQUIRED)
+
+
+class _Affinity(Struct, rename="camel"):
+    pod_affinity: _Terms = field(default_factory=_Terms)
+    pod_anti_affinity: _Terms = field(default_factory=_Terms)
+
+
+class _Resources(Struct):
+    requests: dict[str, Any] = {}
+
+
 def leader_worker_set(document: Document, _: Surroundings) -> Iterator[Manifest]:
     found = convert(document, _LeaderWorkerSet)
     meta, group = found.metadata, found.spec.leader_worker_template
     check_replicas(found.spec.replicas * group.size, "spec.replicas")
-    wishes = texts(meta.annotations)
-    is_gang = group.worker_template.spec.get("schedulerName") == "volcano"
+    wishes, claims = texts(meta.annotations), list(map(_as_copied, group.volume_claim_templates))
+    leading = _without_volumes(group.leader_template or group.worker_template, claims)
+    working = _without_volumes(group.worker_template, claims)
+    is_gang = working.spec.get("schedulerName") == "volcano"
+    minimum = 1 if found.spec.startup_policy == "LeaderReady" else group.size
+    sizes = (leading, 1), (working, group.size - 1)
+    reserved = min_resources((_requests_alone(each.spec), count) for each, count in sizes) if is_gang else {}
     for index in range(found.spec.replicas):
         leader = f"{meta.name}-{index}"
         gang = {volcano.GROUP: f"{leader}-lws"} if is_gang else {}
         if gang:
-            minimum = 1 if found.spec.startup_policy == "LeaderReady" else group.size
-            yield pod_group(gang[volcano.GROUP], meta.namespace, minMember=minimum, queue=wishes.get(volcano.QUEUE))
+            queue = wishes.get(volcano.QUEUE)
+            yield pod_group(gang[volcano.GROUP], meta.namespace, minMember=minimum, minResources=reserved, queue=queue)
+            gang |= {NOT_CREATED: _DEADLOCK} if minimum > 1 and wishes.get(EXCLUSIVE) else {}
+        if group.sub_group_policy and wishes.get(EXCLUSIVE) and wishes.get(SUBGROUP_EXCLUSIVE):
+            # A term for the leader cannot stand beside one for the subgroup, since one pod must match both.
+            if not is_gang:
+                yield pod_group(f"{leader}-lws", meta.namespace, minMember=1)
+            gang |= {volcano.GROUP: f"{leader}-lws", native.WITHIN: wishes[EXCLUSIVE]}
         for worker in range(group.size):
-            name = f"{leader}-{worker}" if worker else leader
-            template = group.worker_template if worker else group.leader_template or group.worker_template
-            marks = {"name": meta.name, "group-index": str(index), "worker-index": str(worker), "group-key": leader}
-            if (part := _subgroup(group, worker)) is not None:
-                marks |= {"subgroup-index": str(part), "subgroup-key": f"{leader}-{part}"}
-            volumes = yield from own_claims(meta, name, group.volume_claim_templates)
+            name, template = (f"{leader}-{worker}", working) if worker else (leader, leading)
+            labels = _labels(meta, group, index, worker) | {"statefulset.kubernetes.io/pod-name": name}
+            volumes = yield from own_claims(meta, name, claims)
             spec: dict[str, Any] = template.spec | with_volumes(template, volumes)
-            for key, annotation in EXCLUSIVE.items():
-                if key in marks and wishes.get(annotation):
-                    spec |= alone_in_domain(spec, wishes[annotation], PREFIX + key, marks[key])
-            yield pod(found, name, template, {PREFIX + key: value for key, value in marks.items()}, gang, spec)
+            if (domain := wishes.get(EXCLUSIVE)) and not worker:
+                spec |= _exclusive(spec, domain, _GROUP_KEY, labels)
+            elif domain and native.WITHIN not in gang:
+                spec = _beside_leader(spec, domain, labels[_GROUP_KEY])
+            if (domain := wishes.get(SUBGROUP_EXCLUSIVE)) and _SUBGROUP_KEY in labels:
+                spec |= _exclusive(spec, domain, _SUBGROUP_KEY, labels)
+            yield pod(found, name, template, labels, gang, spec)
+
+
+def _labels(meta: Metadata, group: _GroupTemplate, index: int, worker: int) -> dict[str, str]:
+    leader = f"{meta.name}-{index}"
+    labels = {
+        f"{PREFIX}name": meta.name,
+        f"{PREFIX}group-index": str(index),
+        _WORKER: str(worker),
+        _GROUP_KEY: sha1_key(meta.namespace, leader),
+        "apps.kubernetes.io/pod-index": str(worker or index),  # the leaders are one StatefulSet
+    }
+    if (part := _subgroup(group, worker)) is not None:
+        labels |= {f"{PREFIX}subgroup-index": str(part), _SUBGROUP_KEY: sha1_key(leader, str(part))}
+    return labels
+
+
+def _exclusive(spec: Document, domain: str, label: str, labels: dict[str, str]) -> Manifest:
+    """The webhook leaves a pod alone that has both kinds of term for this domain already."""
+    own = convert(spec.get("affinity") or {}, _Affinity, "template.spec.affinity")
+    if all(_Term(domain) in terms.required for terms in (own.pod_affinity, own.pod_anti_affinity)):
+        return {}
+    return alone_in_domain(spec, domain, label, labels[label])
+
+
+def _beside_leader(spec: Document, domain: str, key: str) -> Manifest:
+    """The controller waits for the leader's node, and then selects that node's domain for the workers."""
+    affinity = convert(spec.get("affinity") or {}, dict[str, dict[str, Any]], "template.spec.affinity")
+    term = {"labelSelector": {"matchLabels": {_GROUP_KEY: key, _WORKER: "0"}}, "topologyKey": domain}
+    terms = appended(affinity.get("podAffinity", {}), _REQUIRED, [term])
+    return dict(merged(spec, {"affinity": {"podAffinity": terms}}))
+
+
+def _as_copied(claim: ClaimTemplate) -> ClaimTemplate:
+    spec = {key: claim.spec[key] for key in _CLAIM_FIELDS if key in claim.spec}
+    return ClaimTemplate(Metadata(name=claim.metadata.name), spec)
+
+
+def _without_volumes(template: PodTemplate, claims: list[ClaimTemplate]) -> PodTemplate:
+    """A StatefulSet's claim takes the place of the volume of its name."""
+    volumes = convert(template.spec.get("volumes") or [], list[dict[str, Any]], "template.spec.volumes")
+    taken = [claim.metadata.name for claim in claims]
+    kept = [volume for volume in volumes if volume.get("name") not in taken]
+    return template if len(kept) == len(volumes) else structs.replace(template, spec=template.spec | {"volumes": kept})
+
+
+def _requests_alone(spec: Document) -> Manifest:
+    """The controller adds up the templates, in which a limit does not yet stand for a missing request."""
+
+    def requested(part: Document) -> Manifest:
+        requests = convert(part.get("resources") or {}, _Resources, "resources").requests
+        return {**part, "resources": {"requests": requests, "limits": requests} if requests else None}
+
+    lists = (
+        (key, convert(spec.get(key) or [], list[dict[str, Any]], f"template.spec.{key}"))
+        for key in ("containers", "initContainers")
+    )
+    return requested(spec) | {key: list(map(requested, containers)) for key, containers in lists}
 
 
 def _subgroup(group: _GroupTemplate, worker: int) -> int | None:
