@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from numafit.formats.annotations.dialects import volcano
 from numafit.formats.parsing.schema import Document, convert
+from numafit.formats.workloads.min_resources import min_resources
 from numafit.formats.workloads.parts import (
     ClaimTemplate,
     Manifest,
@@ -20,6 +21,7 @@ from numafit.formats.workloads.parts import (
     pod,
     pod_group,
     with_volumes,
+    without_volumes,
 )
 from numafit.formats.workloads.strategy import StrategySpec
 
@@ -76,11 +78,12 @@ def stateful_set(document: Document, _: Surroundings) -> Iterator[Manifest]:
     found = convert(document, _Workload)
     check_replicas(found.spec.replicas, "spec.replicas")
     spec, gang = found.spec, (yield from _own_group(found))
+    template = without_volumes(spec.template, spec.volume_claim_templates)
     for index in range(spec.ordinals.start, spec.ordinals.start + spec.replicas):
         name = f"{found.metadata.name}-{index}"
         labels = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(index)}
         volumes = yield from own_claims(found.metadata, name, spec.volume_claim_templates)
-        yield pod(found, name, spec.template, labels, gang, with_volumes(spec.template, volumes))
+        yield pod(found, name, template, labels, gang, with_volumes(template, volumes))
 
 
 def daemon_set(document: Document, _: Surroundings) -> Iterator[Manifest]:
@@ -111,5 +114,7 @@ def _own_group(workload: _Workload) -> Generator[Manifest, None, Document]:
     if (min_member := meta.annotations.get(volcano.MIN_MEMBER)) is None:
         return {}
     name = f"{meta.name}-{workload.kind.lower()}"
-    yield pod_group(name, meta.namespace, minMember=min_member, queue=meta.annotations.get(volcano.QUEUE))
+    members = convert(min_member, ReplicaCount, f"metadata.annotations: {volcano.MIN_MEMBER}")
+    reserved, queue = min_resources([(workload.spec.template.spec, members)]), meta.annotations.get(volcano.QUEUE)
+    yield pod_group(name, meta.namespace, minMember=members, minResources=reserved, queue=queue)
     return {volcano.GROUP: name}

@@ -1,12 +1,16 @@
 """What Kubeflow's training and MPI operators do beyond the paths in their kinds' descriptions."""
 
 from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
 
 from msgspec import Struct, field
 
 from numafit.formats.annotations.dialects import volcano
 from numafit.formats.annotations.markers import NOT_CREATED
+from numafit.formats.core.request import Resources
 from numafit.formats.parsing.schema import Document, convert
+from numafit.formats.workloads.min_resources import first, least_resources, min_resources
 from numafit.formats.workloads.parts import (
     CannotExpand,
     Manifest,
@@ -81,6 +85,8 @@ def as_its_operator_would(document: Document, group: Manifest | None, pods: list
     standalone = job.kind == "MPIJob" and "/v2" in job.api_version
     if job.kind == "MPIJob":
         _check_mpi(job.spec.mpi_replica_specs, pods, standalone=standalone)
+    if group and group["spec"]["minResources"] is None:
+        group["spec"]["minResources"] = _reserved(group, pods, standalone=standalone)
     if standalone:
         _mpi_operator(job, group, pods)
     else:
@@ -92,6 +98,24 @@ def as_its_operator_would(document: Document, group: Manifest | None, pods: list
             each["metadata"]["annotations"][volcano.GROUP] = job.metadata.name
         yield group
     yield from pods
+
+
+def _reserved(group: Manifest, pods: list[Manifest], *, standalone: bool) -> dict[str, str]:
+    """Both operators count only the templates' app containers."""
+    members = convert(group["spec"]["minMember"], int, "spec.runPolicy.schedulingPolicy.minAvailable")
+    alike = groupby(each["spec"].get("containers") for each in pods)
+    sets = [(convert(own, list[dict[str, Any]], "template.spec.containers"), len(list(same))) for own, same in alike]
+    if standalone:
+        specs = ({"containers": own} for own, _ in sets)
+        return min_resources(zip(specs, first((count for _, count in sets), members), strict=True))
+    # The training operator takes replica types of one priority in a random order.
+    return least_resources([({"containers": list(map(_as_counted, own))}, count) for own, count in sets], members)
+
+
+def _as_counted(written: Document) -> Manifest:
+    """Limits count only in a container that has no request at all."""
+    resources = convert(written.get("resources") or {}, Resources, "resources")
+    return {**written, "resources": {"requests": resources.requests or resources.limits}}
 
 
 def _check_mpi(sets: dict[str, _Replicas], pods: list[Manifest], *, standalone: bool) -> None:

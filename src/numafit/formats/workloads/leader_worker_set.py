@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, field, structs
+from msgspec import Meta, Struct, field
 
 from numafit.formats.annotations.dialects import native, volcano
 from numafit.formats.annotations.markers import NOT_CREATED
 from numafit.formats.parsing.schema import Document, Metadata, convert, texts
 from numafit.formats.workloads.keys import sha1_key
-from numafit.formats.workloads.min_resources import min_resources
+from numafit.formats.workloads.min_resources import min_resources, requests_alone
 from numafit.formats.workloads.parts import (
     ClaimTemplate,
     Manifest,
@@ -25,6 +25,7 @@ from numafit.formats.workloads.parts import (
     pod,
     pod_group,
     with_volumes,
+    without_volumes,
 )
 from numafit.formats.workloads.strategy import StrategySpec
 
@@ -75,21 +76,17 @@ class _Affinity(Struct, rename="camel"):
     pod_anti_affinity: _Terms = field(default_factory=_Terms)
 
 
-class _Resources(Struct):
-    requests: dict[str, Any] = {}
-
-
 def leader_worker_set(document: Document, _: Surroundings) -> Iterator[Manifest]:
     found = convert(document, _LeaderWorkerSet)
     meta, group = found.metadata, found.spec.leader_worker_template
     check_replicas(found.spec.replicas * group.size, "spec.replicas")
     wishes, claims = texts(meta.annotations), list(map(_as_copied, group.volume_claim_templates))
-    leading = _without_volumes(group.leader_template or group.worker_template, claims)
-    working = _without_volumes(group.worker_template, claims)
+    leading = without_volumes(group.leader_template or group.worker_template, claims)
+    working = without_volumes(group.worker_template, claims)
     is_gang = working.spec.get("schedulerName") == "volcano"
     minimum = 1 if found.spec.startup_policy == "LeaderReady" else group.size
     sizes = (leading, 1), (working, group.size - 1)
-    reserved = min_resources((_requests_alone(each.spec), count) for each, count in sizes) if is_gang else {}
+    reserved = min_resources((requests_alone(each.spec), count) for each, count in sizes) if is_gang else {}
     for index in range(found.spec.replicas):
         leader = f"{meta.name}-{index}"
         gang = {volcano.GROUP: f"{leader}-lws"} if is_gang else {}
@@ -149,28 +146,6 @@ def _beside_leader(spec: Document, domain: str, key: str) -> Manifest:
 def _as_copied(claim: ClaimTemplate) -> ClaimTemplate:
     spec = {key: claim.spec[key] for key in _CLAIM_FIELDS if key in claim.spec}
     return ClaimTemplate(Metadata(name=claim.metadata.name), spec)
-
-
-def _without_volumes(template: PodTemplate, claims: list[ClaimTemplate]) -> PodTemplate:
-    """A StatefulSet's claim takes the place of the volume of its name."""
-    volumes = convert(template.spec.get("volumes") or [], list[dict[str, Any]], "template.spec.volumes")
-    taken = [claim.metadata.name for claim in claims]
-    kept = [volume for volume in volumes if volume.get("name") not in taken]
-    return template if len(kept) == len(volumes) else structs.replace(template, spec=template.spec | {"volumes": kept})
-
-
-def _requests_alone(spec: Document) -> Manifest:
-    """The controller adds up the templates, in which a limit does not yet stand for a missing request."""
-
-    def requested(part: Document) -> Manifest:
-        requests = convert(part.get("resources") or {}, _Resources, "resources").requests
-        return {**part, "resources": {"requests": requests, "limits": requests} if requests else None}
-
-    lists = (
-        (key, convert(spec.get(key) or [], list[dict[str, Any]], f"template.spec.{key}"))
-        for key in ("containers", "initContainers")
-    )
-    return requested(spec) | {key: list(map(requested, containers)) for key, containers in lists}
 
 
 def _subgroup(group: _GroupTemplate, worker: int) -> int | None:

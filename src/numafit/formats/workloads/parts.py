@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Annotated, Any, Protocol, TypeAlias
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, structs
 
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.formats.kinds import Kind
@@ -117,6 +117,14 @@ def own_claims(owner: Metadata, suffix: str, claims: list[ClaimTemplate]) -> Gen
 def with_volumes(template: PodTemplate, claims: dict[str, str]) -> Manifest:
     added = [{"name": name, "persistentVolumeClaim": {"claimName": claim}} for name, claim in claims.items()]
     return appended(template.spec, "volumes", added) if claims else {}
+
+
+def without_volumes(template: PodTemplate, claims: list[ClaimTemplate]) -> PodTemplate:
+    """A StatefulSet's claim takes the place of the volume of its name."""
+    volumes = convert(template.spec.get("volumes") or [], list[dict[str, Any]], "template.spec.volumes")
+    taken = [claim.metadata.name for claim in claims]
+    kept = [volume for volume in volumes if volume.get("name") not in taken]
+    return template if len(kept) == len(volumes) else structs.replace(template, spec=template.spec | {"volumes": kept})
 
 
 def appended(spec: Document, key: str, items: list[Any]) -> Manifest:

@@ -11,6 +11,7 @@ from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.formats.kinds import Kind, describe
 from numafit.formats.parsing.schema import Document, Metadata, at, convert
 from numafit.formats.workloads import job_set
+from numafit.formats.workloads.min_resources import min_resources, requests_alone
 from numafit.formats.workloads.parts import (
     CannotExpand,
     Child,
@@ -169,20 +170,22 @@ def train_job(document: Document, surroundings: Surroundings) -> Iterator[Manife
     gang = {volcano.GROUP: meta.name} if runtime.pod_group_policy else {}
     if gang:
         gang |= _deadlock(parsed.spec, counts)
-        yield pod_group(meta.name, meta.namespace, minMember=sum(counts), **_for_volcano(runtime, parsed))
     jobs = [_patch(step, count, spec, runtime.ml_policy, gang) for step, count in zip(steps, counts, strict=True)]
     template = merged(template, {"spec": {"replicatedJobs": jobs}})
+    if gang:
+        patched = convert(template, _SetTemplate, "spec.template")
+        yield pod_group(meta.name, meta.namespace, minMember=sum(counts), **_for_volcano(runtime, patched, counts))
     yield Child(child(found, job_set.API_VERSION, "JobSet", meta.name, template))
 
 
-def _for_volcano(runtime: _RuntimeSpec, template: _SetTemplate) -> Manifest:
-    """A PodGroup for coscheduling has none of these."""
+def _for_volcano(runtime: _RuntimeSpec, template: _SetTemplate, counts: list[int]) -> Manifest:
+    """A PodGroup for coscheduling has only minResources, which asks no more than that the whole gang fits."""
     if (policy := runtime.pod_group_policy.get("volcano")) is None:
         return {}
-    classes = (
-        step.template.spec.template.spec.get("priorityClassName") for step in template.spec.replicated_jobs[::-1]
-    )
+    specs = [step.template.spec.template.spec for step in template.spec.replicated_jobs]
+    classes = (spec.get("priorityClassName") for spec in specs[::-1])
     return {
+        "minResources": min_resources(zip(map(requests_alone, specs), counts, strict=False)),
         "queue": template.metadata.annotations.get(volcano.QUEUE),
         "priorityClassName": next(filter(None, classes), None),
         "networkTopology": policy.get("networkTopology"),

@@ -11,6 +11,7 @@ from numafit.formats.annotations.markers import NOT_CREATED
 from numafit.formats.core.network import GroupSize
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.formats.parsing.schema import Document, convert
+from numafit.formats.workloads.min_resources import first, least_resources, min_resources, requests_alone
 from numafit.formats.workloads.parts import (
     CannotExpand,
     Child,
@@ -130,6 +131,7 @@ def volcano_job(document: Document, _: Surroundings) -> Iterator[Manifest]:
         meta.namespace,
         minMember=min_member,
         minTaskMember=minimums,
+        minResources=_reserved(job.tasks, list(minimums.values()), min_member),
         queue=job.queue,
         priorityClassName=job.priority_class_name,
         networkTopology=job.network_topology,
@@ -172,6 +174,17 @@ def _task_minimum(name: str, task: _Task) -> int:
     if (minimum or 0) > task.replicas:
         raise InputError(f"spec.tasks: the minAvailable of {name} is more than its {task.replicas} replicas; lower it")
     return task.replicas if minimum is None else minimum
+
+
+def _reserved(tasks: list[_Task], minimums: list[int], min_member: int) -> dict[str, str]:
+    """Each task's minimum if the gang's covers them all, and then the first of the other pods."""
+    specs = [requests_alone(task.template.spec) for task in tasks]
+    sure = minimums if sum(minimums) <= min_member else [0] * len(tasks)
+    others = [task.replicas - count for task, count in zip(tasks, sure, strict=True)]
+    missing, classes = min_member - sum(sure), [spec.get("priorityClassName") for spec in specs]
+    if missing and any(each != classes[0] for each in classes):  # it goes by the classes' values
+        return least_resources([(spec, task.replicas) for spec, task in zip(specs, tasks, strict=True)], min_member)
+    return min_resources(zip(specs * 2, sure + first(others, missing), strict=True))
 
 
 def _subgroups(task: str, parts: _Partitions) -> Manifest:
