@@ -7,18 +7,22 @@ from msgspec import structs
 from numafit.model.constraints import Constraints, PodSelector, PodTerm, Selector, Spread, Toleration
 from numafit.model.owners import TEMPLATE_HASH
 from numafit.model.pod import Pod
+from numafit.planner.controllers.additions import claims_of, helpers_of, in_the_same_domain
 
 # Controllers set these, with values that differ from pod to pod or from one revision to the next.
 _OWN_LABELS = (
     *(TEMPLATE_HASH, "controller-revision-hash", "job-name", "batch.kubernetes.io/", "apps.kubernetes.io/"),
     *("statefulset.kubernetes.io/", "leaderworkerset.sigs.k8s.io/", "jobset.sigs.k8s.io/", "volcano.sh/", "ray.io/"),
-    *("training.kubeflow.org/", "kubevirt.io", "vm.kubevirt.io/"),
+    *("training.kubeflow.org/", "kubevirt.io", "vm.kubevirt.io/", "controller-uid", "pod-template-generation"),
 )
 
 
 def drift(running: Pod, fresh: Pod) -> list[str]:
     """The names of what differs. What a cluster adds to a pod by itself is no difference."""
-    old, new = _compared(running), _compared(fresh)
+    fresh, helpers = in_the_same_domain(running, fresh), helpers_of(fresh)
+    old, new = _compared(running, helpers), _compared(fresh, helpers)
+    if running.request.containers == fresh.request.containers and running.request.total != fresh.request.total:
+        old["resources"] = None  # the totals include the helpers, so they tell only while those are alike
     if running.owner.startswith("DaemonSet/"):  # the controller overwrites it with the node's name
         new["node affinity"] = old["node affinity"]
     for name, unset in (("priority class", ""), ("scheduler", "default-scheduler"), ("image", ())):
@@ -29,20 +33,26 @@ def drift(running: Pod, fresh: Pod) -> list[str]:
     return found + ["labels"] * any(not key.startswith(_OWN_LABELS) for key in relabelled)
 
 
-def _compared(pod: Pod) -> dict[str, object]:
+def _compared(pod: Pod, helpers: set[str]) -> dict[str, object]:
     request, rules = pod.request, pod.constraints
+    images = rules.images
+    if helpers and len(images) == len(request.containers):
+        images = tuple(
+            image for image, each in zip(images, request.containers, strict=True) if each.name not in helpers
+        )
+    containers = [each for each in request.containers if each.name not in helpers]
     return {
-        "resources": (request.containers, request.total),
+        "resources": (containers, request.pod_level, request.overhead),
         "alignment": (request.alignment, pod.network),
-        "image": rules.images,
-        "node selector": (rules.nodes.selector, rules.nodes.os, rules.nodes.features),
+        "image": images,
+        "node selector": (set(rules.nodes.selector.requirements), rules.nodes.os, rules.nodes.features),
         "node affinity": rules.nodes.required,
         "preferred nodes": rules.nodes.preferred,
         "tolerations": _written_tolerations(rules.nodes.tolerations, dict(request.total)),
         "pod affinity": _pod_rules(rules),
         "topology spread": [list(map(_general, each)) for each in (rules.hard_spread, rules.soft_spread)],
         "host ports": rules.ports,
-        "volumes": ({use.template or use.name for use in rules.claims}, rules.disks, rules.inline_volumes),
+        "volumes": (claims_of(pod), rules.disks, rules.inline_volumes),
         "resource claims": [(each.name, each.template or each.claim, each.users) for each in pod.claims],
         "priority class": pod.priority_class,
         "scheduler": pod.scheduler,

@@ -10,6 +10,7 @@ from numafit.formats.annotations.dialects import volcano
 from numafit.formats.workloads import job_set, ray
 from numafit.formats.workloads.strategy import ALL_PODS, Identity, UpdateStrategy
 from numafit.model.pod import Pod
+from numafit.planner.controllers.additions import JOB_INDEX
 from numafit.planner.controllers.daemons import home_of
 from numafit.planner.controllers.drift import drift
 
@@ -76,16 +77,16 @@ def _by_count(expanded: Sequence[Pod], real: Sequence[Pod], placed: Container[st
     free_by_role, old = _grouped(free, _role), []
 
     def take(pod: Pod) -> bool:
-        for choices in (deque([by_name.get(pod.name)]), free_by_role.get(_role(pod)), free):
+        for choices in (deque([by_name.get(_name(pod))]), free_by_role.get(_role(pod)), free):
             while choices:
                 if (fresh := choices.popleft()) and fresh.uid not in found.stand_ins and fresh.uid not in placed:
                     found.stand_ins[fresh.uid] = pod
                     return True
         return False
 
-    for pod in sorted(real, key=lambda pod: pod.name not in by_name):
+    for pod in sorted(real, key=lambda pod: _name(pod) not in by_name):
         models = by_role.get(_role(pod), expanded)
-        if models and found.differs(pod, by_name.get(pod.name, models[0])):
+        if models and found.differs(pod, by_name.get(_name(pod), models[0])):
             old.append(pod)
         elif take(pod):
             found.replicas.append(Replica(current=[pod]))
@@ -103,17 +104,28 @@ def left_as_they_are(found: Matching, placed: Container[str]) -> dict[str, Pod]:
     pairs: dict[str, Pod] = {}
     lone = [each for each in found.replicas if not (each.old and each.new)]
     for replica in (each for each in found.replicas if each.old and each.new):
-        pairs |= {
-            old.uid: new for old, new in zip(sorted(replica.old, key=attrgetter("name")), replica.new, strict=False)
-        }
+        pairs |= _paired(sorted(replica.old, key=attrgetter("name")), replica.new)
     free = [pod for each in lone if not each.current for pod in each.new if pod.uid not in placed]
-    by_role, rest = _grouped(free, _role), []
-    for pod in (pod for each in lone for pod in each.old):
+    return pairs | _paired([pod for each in lone for pod in each.old], free)
+
+
+def _paired(running: Sequence[Pod], expanded: Sequence[Pod]) -> dict[str, Pod]:
+    """By name, then by role, then in order."""
+    left = {pod.name: pod for pod in expanded}
+    pairs = {pod.uid: left.pop(_name(pod)) for pod in running if _name(pod) in left}
+    by_role, rest = _grouped(left.values(), _role), []
+    for pod in (pod for pod in running if pod.uid not in pairs):
         if alike := by_role.get(_role(pod)):
             pairs[pod.uid] = alike.popleft()
         else:
             rest.append(pod.uid)
     return pairs | dict(zip(rest, (pod for pods in by_role.values() for pod in pods), strict=False))
+
+
+def _name(running: Pod) -> str:
+    """The name that it has in an expansion. In an indexed Job a random ending follows the index."""
+    index = running.labels.get(JOB_INDEX)
+    return f"{running.owner.removeprefix('Job/')}-{index}" if index else running.name
 
 
 def _role(pod: Pod) -> Hashable:
