@@ -1,5 +1,6 @@
 """The fields of the workloads that make pods."""
 
+from numafit.formats.annotations.dialects import volcano
 from numafit.formats.fields.keys import JOB_KEYS, WORKLOAD_KEYS
 from numafit.formats.fields.pods import TEMPLATE
 from numafit.formats.fields.rules import FieldRule, Handling, Part, Unmet, each, keyed, metadata, whole_object
@@ -75,8 +76,8 @@ NETWORK_TOPOLOGY = Part(read="mode highestTierAllowed highestTierName")
 VOLCANO_JOB = _workload(
     Part(
         _SPEC,
-        read="minAvailable queue schedulerName priorityClassName",
-        harmless="maxRetry minSuccess plugins policies runningEstimate ttlSecondsAfterFinished",
+        read="minAvailable queue schedulerName priorityClassName plugins",
+        harmless="maxRetry minSuccess policies runningEstimate ttlSecondsAfterFinished",
         networkTopology=NETWORK_TOPOLOGY,
         volumes=Part(read="volumeClaimName", harmless="mountPath", volumeClaim=CLAIM_SPEC),
         tasks=Part(
@@ -95,6 +96,15 @@ VOLCANO_JOB = _workload(
     ),
     JOB_KEYS,
 )
+# Its controller copies only the name and four fields.
+_GROUP_CLAIM = whole_object(
+    harmless="status",
+    spec=Part(
+        read="storageClassName accessModes volumeMode",
+        harmless="dataSource dataSourceRef selector volumeAttributesClassName volumeName",
+        resources=CLAIM_SPEC.rules["resources"],
+    ),
+)
 LEADER_WORKER_SET = _workload(
     Part(
         _SPEC,
@@ -105,10 +115,13 @@ LEADER_WORKER_SET = _workload(
             harmless="persistentVolumeClaimRetentionPolicy restartPolicy",
             leaderTemplate=TEMPLATE,
             workerTemplate=TEMPLATE,
-            volumeClaimTemplates=CLAIM,
+            volumeClaimTemplates=_GROUP_CLAIM,
         ),
     ),
-    keys=keyed(each(Handling.READ, "exclusive-topology subgroup-exclusive-topology", "leaderworkerset.sigs.k8s.io/")),
+    keys=keyed(
+        each(Handling.READ, "exclusive-topology subgroup-exclusive-topology", "leaderworkerset.sigs.k8s.io/"),
+        {volcano.QUEUE: Handling.READ},
+    ),
 )
 
 
@@ -118,7 +131,7 @@ def _open(**rules: FieldRule) -> Part:
 
 _MANAGED = _open(spec=_open(managedBy=_ELSEWHERE, runPolicy=_open(managedBy=_ELSEWHERE)))
 _UNSIZED = Unmet("the containers that it adds are not counted")
-_RAY_CLUSTER = _open(managedBy=_ELSEWHERE, historyServerOptions=_UNSIZED)
+_RAY_CLUSTER = _open(managedBy=_ELSEWHERE)
 _GUEST = _open(
     networks=_open(multus=Unmet("a device that its network needs is not counted; add it to domain.resources.limits")),
     domain=_open(launchSecurity=Unmet("its device, node label and memory are not counted")),
