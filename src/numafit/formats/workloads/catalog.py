@@ -19,8 +19,8 @@ from numafit.formats.workloads.train_job import RUNTIMES, train_job
 from numafit.model.errors import InputError, shown
 
 DAEMON_SET, DEPLOYMENT = ("apps", "DaemonSet"), ("apps", "Deployment")
-REFERRED_TO = frozenset((*RUNTIMES, *virtual_machine.INSTANCE_TYPES, volcano.JOB_TEMPLATE))
-CLUSTER_WIDE = frozenset((RUNTIMES[0], virtual_machine.INSTANCE_TYPES[0]))
+REFERRED_TO = frozenset((*RUNTIMES, *virtual_machine.REFERRED_TO, volcano.JOB_TEMPLATE))
+CLUSTER_WIDE = frozenset((RUNTIMES[0], *virtual_machine.CLUSTER_WIDE))
 
 _DEEPEST = 8
 

@@ -1,232 +1,226 @@
 """The pod that KubeVirt, with its default configuration, makes for a VirtualMachineInstance."""
 
-import math
+import uuid
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Struct, field
+import msgspec
+from msgspec import Struct, structs
 
-from numafit.formats.core.request import Resources
-from numafit.formats.parsing.schema import Document, at, convert, resource_list, resource_name
+from numafit.formats.core.pod import DEFAULT_NAMESPACE
+from numafit.formats.kinds import Kind, describe
+from numafit.formats.parsing.schema import Document, Metadata, at, convert, text_of
 from numafit.formats.workloads.parts import (
     Manifest,
-    OwningObject,
     PodTemplate,
-    ReplicaCount,
     Surroundings,
+    appended,
     container,
     pod,
+    volume_claim,
 )
-from numafit.model.resources import CPU, HUGEPAGES, MEMORY, Quantity, format_amount, parse_quantity
+from numafit.formats.workloads.virt_instance import GuestInstance, GuestSpec
+from numafit.formats.workloads.virt_sizes import guest_sizes
+from numafit.model.errors import InputError
+from numafit.model.resources import CPU, MEMORY, format_amount
 
 SCHEDULABLE = "kubevirt.io/schedulable"
+NETWORK: Kind = ("k8s.cni.cncf.io", "NetworkAttachmentDefinition")
+
 _DEVICE, _STORAGE = "devices.kubevirt.io/", "ephemeral-storage"
+_ARCH, _MACHINE = "kubernetes.io/arch", "machine-type.node.kubevirt.io/"
+_FEATURE = "cpu-feature.node.kubevirt.io/"
+_MACHINE_TYPES = {"amd64": "q35", "arm64": "virt", "s390x": "s390-ccw-virtio"}
 _EVEN_CPUS = "alpha.kubevirt.io/EmulatorThreadCompleteToEvenParity"
-_COPIED = "affinity tolerations topologySpreadConstraints priorityClassName schedulerName resourceClaims"
-_VCPUS_PER_CPU = 10
-_MIB, _LOGS = 1 << 20, 50_000_000
-_PROCESSES_MIB = 248  # the launcher and its monitor, libvirt, QEMU and one I/O thread
+_HOOKS = "hooks.kubevirt.io/hookSidecars"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_COPIED = ("tolerations", "topologySpreadConstraints", "priorityClassName", "schedulerName", "resourceClaims")
+_LOGS = 50_000_000
+_STATE = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "10Mi"}}}
+
+# Requests and limits. In a Guaranteed pod the limits stand for both.
 _CONSOLE_LOG = {CPU: "5m", MEMORY: "35M"}, {CPU: "15m", MEMORY: "60M"}
 _DISK = {CPU: "1m", MEMORY: "1M"}, {CPU: "10m", MEMORY: "40M"}
+_FILESYSTEM = {CPU: "10m", MEMORY: "1M"}, {CPU: "100m", MEMORY: "80M"}
+_GUARANTEED_HOOK = {CPU: "200m", MEMORY: "64M"}
 
 
-class _CpuFeature(Struct):
+class _HookClaim(Struct):
     name: str
-    policy: str = "require"
 
 
-class _GuestCpu(Struct, rename="camel"):
-    sockets: ReplicaCount = 0
-    cores: ReplicaCount = 0
-    threads: ReplicaCount = 0
-    model: str = ""
-    features: list[_CpuFeature] = []
-    dedicated_cpu_placement: bool = False
-    isolate_emulator_thread: bool = False
-    realtime: dict[str, Any] | None = None
-
-
-class _Pages(Struct, rename="camel"):
-    page_size: Quantity
-
-
-class _GuestMemory(Struct):
-    guest: Quantity | None = None
-    hugepages: _Pages | None = None
-
-
-class _GuestResources(Resources, rename="camel"):
-    overcommit_guest_overhead: bool = False
-
-
-class _HostDevice(Struct, rename="camel"):
-    device_name: str = ""
-    claim_name: str = ""
-
-
-class _Interface(Struct):
-    model: str = "virtio"
-    sriov: dict[str, Any] | None = None
-
-
-class _GuestDevices(Struct, rename="camel"):
-    gpus: list[_HostDevice] = []
-    host_devices: list[_HostDevice] = []
-    interfaces: list[_Interface] = []
-    autoattach_pod_interface: bool = True
-    autoattach_graphics_device: bool = True
-    autoattach_serial_console: bool = True
-    log_serial_console: bool = True
-    tpm: dict[str, Any] | None = None
-
-
-class _IoThreads(Struct, rename="camel"):
-    supplemental_pool_thread_count: ReplicaCount = 0
-
-
-class _MachineType(Struct):
-    type: str = ""
-
-
-class _GuestDomain(Struct, rename="camel"):
-    cpu: _GuestCpu = field(default_factory=_GuestCpu)
-    memory: _GuestMemory = field(default_factory=_GuestMemory)
-    resources: _GuestResources = field(default_factory=_GuestResources)
-    devices: _GuestDevices = field(default_factory=_GuestDevices)
-    io_threads: _IoThreads = field(default_factory=_IoThreads)
-    machine: _MachineType = field(default_factory=_MachineType)
-
-
-class _VolumeSource(Struct, rename="camel"):
-    name: str = ""
-    claim_name: str = ""
+class _HookSidecar(Struct):
     image: str = ""
-    hotpluggable: bool = False
+    pvc: _HookClaim | None = None
 
 
-class _GuestVolume(Struct, rename="camel"):
-    name: str
-    container_disk: _VolumeSource | None = None
-    persistent_volume_claim: _VolumeSource | None = None
-    data_volume: _VolumeSource | None = None
-
-
-class _InstanceSpec(Struct, rename="camel"):
-    domain: _GuestDomain
-    architecture: str = ""
-    node_selector: dict[str, Any] = {}
-    volumes: list[_GuestVolume] = []
-
-
-class _InstanceStatus(Struct):
-    phase: str = ""
-
-
-class _Instance(OwningObject):
-    spec: _InstanceSpec
-    status: _InstanceStatus = field(default_factory=_InstanceStatus)
+class _NodeTerms(Struct, rename="camel"):
+    node_selector_terms: list[dict[str, Any]] = []
 
 
 def instance(document: Document, surroundings: Surroundings) -> Iterator[Manifest]:
     """Where no node runs KubeVirt yet, every node is taken to offer its labels, devices and scratch space."""
-    found = convert(document, _Instance)
+    found = convert(document, GuestInstance)
     if found.status.phase in ("Succeeded", "Failed"):
         return
-    meta, spec, devices = found.metadata, found.spec, found.spec.domain.devices
-    installed = surroundings.has_label(SCHEDULABLE)
-    requests, limits, guaranteed = at("spec.domain", _sizes, spec, _EVEN_CPUS in meta.annotations)
-    limits |= Counter(each.device_name for each in (*devices.gpus, *devices.host_devices) if each.device_name)
+    meta, namespace = found.metadata, found.metadata.namespace or DEFAULT_NAMESPACE
+    spec = structs.replace(found.spec, architecture=found.spec.architecture or _usual_architecture(surroundings))
+    installed, hooks = surroundings.has_label(SCHEDULABLE), _hooks(meta)
+    requests, limits, guaranteed = at("spec.domain", guest_sizes, spec, _EVEN_CPUS in meta.annotations)
+    limits = {**Counter(_passed_devices(spec, namespace, surroundings)), **limits}
     if installed:
         requests[_STORAGE] = requests.get(_STORAGE, 0) + _LOGS
         limits |= {_STORAGE: limits[_STORAGE] + _LOGS} if _STORAGE in limits else {}
-        limits |= dict.fromkeys(_own_devices(devices), 1)
-    claims = dict.fromkeys(each.claim_name for each in (*devices.gpus, *devices.host_devices) if each.claim_name)
-    resources = {"requests": _written(requests), "limits": _written(limits), "claims": [{"name": c} for c in claims]}
-
-    def helper(name: str, image: str, sizes: tuple[Document, Document]) -> Manifest:
-        scratch = {_STORAGE: _LOGS} if installed and sizes is _DISK else {}
-        return container(name, image, {**sizes[guaranteed], **scratch}, sizes[1])
-
-    disks = [helper(f"volume{v.name}", v.container_disk.image, _DISK) for v in spec.volumes if v.container_disk]
-    logs = helper("guest-console-log", "", _CONSOLE_LOG) | {"restartPolicy": "Always"}
-    own = {key: document["spec"][key] for key in _COPIED.split() if document["spec"].get(key)} | {
-        "containers": [{"name": "compute", "resources": resources}, *disks],
-        "initContainers": [logs] if devices.autoattach_serial_console and devices.log_serial_console else [],
-        "nodeSelector": (_node_labels(spec, surroundings) if installed else {}) | spec.node_selector,
-        "volumes": [
-            {"name": volume.name, "persistentVolumeClaim": {"claimName": source.claim_name or source.name}}
-            for volume in spec.volumes
-            if (source := volume.persistent_volume_claim or volume.data_volume) and not source.hotpluggable
-        ],
+        limits |= {_DEVICE + name: 1 for name in _own_devices(spec)}
+    resources = {"requests": _written(requests), "limits": _written(limits), "claims": _device_claims(spec)}
+    claims = {volume.name: volume.claim for volume in spec.volumes if volume.claim}
+    luns = [claims[disk.name] for disk in spec.domain.devices.disks if disk.lun.reservation and disk.name in claims]
+    # KubeVirt has the claim's UID here, which a claim that is only planned lacks.
+    reserved = {f"pr.kubevirt.io/{uuid.uuid5(uuid.NAMESPACE_URL, f'{namespace}/{lun}')}": "" for lun in luns}
+    claims |= {hook.pvc.name: hook.pvc.name for hook in hooks if hook.pvc}
+    if _keeps_state(spec):
+        claims["vm-state"] = f"persistent-state-for-{meta.name}"
+        yield volume_claim(claims["vm-state"], meta.namespace, _STATE, {})
+    affinity = _apart_from(spec.affinity, list(reserved))
+    own = {key: document["spec"][key] for key in _COPIED if document["spec"].get(key)} | {
+        "containers": [{"name": "compute", "resources": resources}, *_helpers(spec, hooks, guaranteed)],
+        "initContainers": list(_first_helpers(spec, guaranteed, {_STORAGE: _LOGS} if installed else {})),
+        "nodeSelector": _node_selector(spec, surroundings),
+        "affinity": _avoiding(affinity, list(_unwanted_labels(spec))) if installed else affinity,
+        "volumes": [{"name": name, "persistentVolumeClaim": {"claimName": claim}} for name, claim in claims.items()],
     }
-    labels = {"kubevirt.io": "virt-launcher", "vm.kubevirt.io/name": meta.name}
+    host = spec.hostname or meta.name.partition(".")[0][:63]
+    labels = {"kubevirt.io": "virt-launcher", "vm.kubevirt.io/name": host} | reserved
     yield pod(found, f"virt-launcher-{meta.name}", PodTemplate(own, meta), labels)
 
 
-def _sizes(spec: _InstanceSpec, even: bool) -> tuple[dict[str, int], dict[str, int], bool]:
-    """The requests and limits of the container that runs the guest, and whether the pod is to be Guaranteed."""
-    domain, cpu = spec.domain, spec.domain.cpu
-    limits = resource_list(domain.resources.limits, "resources.limits")
-    requests = {name: limits[name] for name in (CPU, MEMORY) if name in limits}
-    requests |= resource_list(domain.resources.requests, "resources.requests")
-    guaranteed = cpu.dedicated_cpu_placement or all(0 < requests.get(n, 0) == limits.get(n) for n in (CPU, MEMORY))
-    shape = [count for count in (cpu.sockets, cpu.cores, cpu.threads) if count]
-    vcpus = math.prod(shape) if shape else math.ceil(limits.get(CPU, requests.get(CPU, 1000)) / 1000)
-    threads = vcpus + (pool := domain.io_threads.supplemental_pool_thread_count)
-    guest = parse_quantity(domain.memory.guest or 0)
-    memory = requests.get(MEMORY) or guest
-    if cpu.dedicated_cpu_placement:
-        emulator = (2 if even and (threads + pool) % 2 == 0 else 1) if cpu.isolate_emulator_thread else 0
-        requests[CPU] = limits[CPU] = (threads + emulator) * 1000
-        limits[MEMORY] = memory
-    requests.setdefault(CPU, threads * 1000 // _VCPUS_PER_CPU)
-    overhead, backed = _overhead(spec, requests.get(MEMORY, 0), vcpus, guaranteed), 0
-    if pages := domain.memory.hugepages:
-        backed = min(memory, guest or memory)
-        name = resource_name(f"{HUGEPAGES}{pages.page_size}")
-        requests[name] = limits[name] = backed
-    requests[MEMORY] = memory - backed + overhead * bool(pages or not domain.resources.overcommit_guest_overhead)
-    if MEMORY in limits:
-        limits[MEMORY] += overhead - (backed if guest or not pages else limits[MEMORY])
-    return requests, limits, guaranteed
+def _usual_architecture(surroundings: Surroundings) -> str:
+    """KubeVirt takes that of its own operator, which the nodes' machine types suggest."""
+    return next((arch for arch, name in _MACHINE_TYPES.items() if surroundings.has_label(_MACHINE + name)), "")
 
 
-def _overhead(spec: _InstanceSpec, requested: int, vcpus: int, guaranteed: bool) -> int:
+def _hooks(meta: Metadata) -> list[_HookSidecar]:
+    if _HOOKS not in meta.annotations:
+        return []
+    try:
+        listed = msgspec.json.decode(text_of(meta.annotations[_HOOKS]))
+    except msgspec.DecodeError:
+        raise InputError(f"metadata.annotations: {_HOOKS} is not JSON; write a list of sidecars") from None
+    return convert(listed or [], list[_HookSidecar], f"metadata.annotations.{_HOOKS}")
+
+
+def _helpers(spec: GuestSpec, hooks: list[_HookSidecar], guaranteed: bool) -> Iterator[Manifest]:
+    shared = {each.name for each in spec.domain.devices.filesystems}
+    for volume in spec.volumes:
+        if volume.name in shared and volume.container_path is None:
+            yield container(f"virtiofs-{volume.name}", "", _FILESYSTEM[guaranteed], _FILESYSTEM[1])
+    for index, hook in enumerate(hooks):
+        yield container(f"hook-sidecar-{index}", hook.image, _GUARANTEED_HOOK if guaranteed else {})
+
+
+def _first_helpers(spec: GuestSpec, guaranteed: bool, scratch: Document) -> Iterator[Manifest]:
+    """Disks are image volumes, so their containers end before the guest starts."""
     devices = spec.domain.devices
-    passes_through = devices.gpus or devices.host_devices or any(each.sriov is not None for each in devices.interfaces)
-    extras = (
-        (devices.autoattach_graphics_device, 32),
-        (spec.architecture == "arm64", 128),
-        (passes_through, 1024),
-        (devices.tpm is not None, 53),
-        (guaranteed, 100),
-    )
-    page_tables = math.ceil(requested / 1000) * 1000 // 512
-    return page_tables + (_PROCESSES_MIB + 8 * vcpus + sum(mib for needed, mib in extras if needed)) * _MIB
+    if devices.autoattach_serial_console and devices.log_serial_console:
+        logs = container("guest-console-log", "", _CONSOLE_LOG[guaranteed], _CONSOLE_LOG[1])
+        yield logs | {"restartPolicy": "Always"}
+    images = {volume.name: volume.container_disk for volume in spec.volumes}
+    for name, source in (images | {"kernel-boot-volume": spec.domain.firmware.kernel_boot.container}).items():
+        if source:
+            yield container(f"volume{name}", source.image, {**_DISK[guaranteed], **scratch}, _DISK[1])
 
 
-def _own_devices(devices: _GuestDevices) -> Iterator[str]:
-    interfaces = devices.interfaces or [_Interface()] * devices.autoattach_pod_interface
-    yield f"{_DEVICE}kvm"
-    if interfaces:
-        yield f"{_DEVICE}tun"
-    if any(each.model == "virtio" for each in interfaces):
-        yield f"{_DEVICE}vhost-net"
+def _keeps_state(spec: GuestSpec) -> bool:
+    tpm = spec.domain.devices.tpm
+    return bool(tpm and tpm.enabled and tpm.persistent) or spec.domain.firmware.bootloader.efi.persistent
 
 
-def _node_labels(spec: _InstanceSpec, surroundings: Surroundings) -> dict[str, str]:
-    cpu, keys = spec.domain.cpu, [SCHEDULABLE]
+def _passed_devices(spec: GuestSpec, namespace: str, surroundings: Surroundings) -> Iterator[str]:
+    devices = spec.domain.devices
+    yield from (each.device_name for each in (*devices.gpus, *devices.host_devices) if each.device_name)
+    for network in spec.networks:
+        home, _, name = network.multus.network_name.rpartition("/") if network.multus else ("", "", "")
+        if name and (found := surroundings.find(NETWORK, home or namespace, name)):
+            meta = at(describe(found), convert, found["metadata"], Metadata, "metadata")
+            if resource := text_of(meta.annotations.get("k8s.v1.cni.cncf.io/resourceName")):
+                yield resource
+
+
+def _device_claims(spec: GuestSpec) -> list[Manifest]:
+    users = (*spec.domain.devices.gpus, *spec.domain.devices.host_devices, *(n.resource_claim for n in spec.networks))
+    asked = dict.fromkeys((each.claim_name, each.request_name) for each in users if each.claim_name)
+    return [{"name": claim, "request": request} for claim, request in asked]
+
+
+def _own_devices(spec: GuestSpec) -> list[str]:
+    devices = spec.domain.devices
+    needs = {
+        "kvm": True,
+        "tun": bool(devices.all_interfaces),
+        "vhost-net": any(each.model in ("", "virtio") for each in devices.all_interfaces),
+        "vhost-vsock": devices.autoattach_vsock,
+        "sev": "sev" in spec.domain.encryption,
+        "tdx": "tdx" in spec.domain.encryption,
+        "pr-helper": any(disk.lun.reservation for disk in devices.disks),
+    }
+    return [name for name, needed in needs.items() if needed]
+
+
+def _node_selector(spec: GuestSpec, surroundings: Surroundings) -> Manifest:
+    arch = {_ARCH: spec.architecture.lower()} if spec.architecture and surroundings.has_label(_ARCH) else {}
+    if not surroundings.has_label(SCHEDULABLE):
+        return arch | spec.node_selector
+    return {SCHEDULABLE: "true"} | arch | spec.node_selector | dict.fromkeys(_wanted_labels(spec, surroundings), "true")
+
+
+def _wanted_labels(spec: GuestSpec, surroundings: Surroundings) -> Iterator[str]:
+    domain, cpu = spec.domain, spec.domain.cpu
     if cpu.dedicated_cpu_placement:  # the label has been renamed
-        keys.append("kubevirt.io/cpumanager" if surroundings.has_label("kubevirt.io/cpumanager") else "cpumanager")
+        yield "kubevirt.io/cpumanager" if surroundings.has_label("kubevirt.io/cpumanager") else "cpumanager"
     if cpu.model not in ("", "host-model", "host-passthrough"):
-        keys.append(f"cpu-model.node.kubevirt.io/{cpu.model}")
-    keys += [f"cpu-feature.node.kubevirt.io/{each.name}" for each in cpu.features if each.policy == "require"]
-    if spec.domain.machine.type and surroundings.has_label(prefix := "machine-type.node.kubevirt.io/"):
-        keys.append(prefix + spec.domain.machine.type)
+        yield f"cpu-model.node.kubevirt.io/{cpu.model}"
+    yield from _features(spec, "require")
+    if (machine := domain.machine.type or _MACHINE_TYPES.get(spec.architecture)) and surroundings.has_label(_MACHINE):
+        yield _MACHINE + machine
     if cpu.realtime is not None:
-        keys.append("kubevirt.io/realtime")
-    return dict.fromkeys(keys, "true") | ({"kubernetes.io/arch": spec.architecture} if spec.architecture else {})
+        yield "kubevirt.io/realtime"
+    yield from (f"kubevirt.io/{name}" for name in domain.encryption)
+    if domain.launch_security and spec.architecture == "s390x":
+        yield "kubevirt.io/s390-pv"
+
+
+def _unwanted_labels(spec: GuestSpec) -> Iterator[str]:
+    model = spec.domain.cpu.model
+    if model == "host-model" or (not model and spec.architecture != "arm64"):  # arm64 passes the host's CPU through
+        yield "node-labeller.kubevirt.io/obsolete-host-model"
+    yield from _features(spec, "forbid")
+
+
+def _features(spec: GuestSpec, policy: str) -> list[str]:
+    policies = {each.name: each.policy or "require" for each in spec.domain.cpu.features}
+    if (evmcs := spec.domain.features.hyperv.evmcs) and evmcs.enabled:
+        policies["vmx"] = "require"
+    return [_FEATURE + name for name, its in policies.items() if its == policy]
+
+
+def _avoiding(affinity: Manifest, labels: list[str]) -> Manifest:
+    """Node terms are alternatives, so each gets the rule."""
+    if not labels:
+        return affinity
+    nodes, absent = affinity.get("nodeAffinity", {}), [{"key": key, "operator": "DoesNotExist"} for key in labels]
+    terms = convert(nodes.get(_REQUIRED) or {}, _NodeTerms, f"spec.affinity.nodeAffinity.{_REQUIRED}")
+    narrowed = [term | appended(term, "matchExpressions", absent) for term in terms.node_selector_terms or [{}]]
+    return affinity | {"nodeAffinity": nodes | {_REQUIRED: {"nodeSelectorTerms": narrowed}}}
+
+
+def _apart_from(affinity: Manifest, labels: list[str]) -> Manifest:
+    if not labels:
+        return affinity
+    selectors = ({"matchExpressions": [{"key": key, "operator": "Exists"}]} for key in labels)
+    terms = [{"labelSelector": each, "topologyKey": "kubernetes.io/hostname"} for each in selectors]
+    own = affinity.get("podAntiAffinity", {})
+    return affinity | {"podAntiAffinity": own | appended(own, _REQUIRED, terms)}
 
 
 def _written(amounts: dict[str, int]) -> dict[str, str]:

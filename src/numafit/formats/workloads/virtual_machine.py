@@ -6,10 +6,9 @@ from typing import Any
 from msgspec import Struct, field
 
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
-from numafit.formats.kinds import Kind, describe
-from numafit.formats.parsing.schema import Document, Metadata, at, convert
+from numafit.formats.kinds import Kind
+from numafit.formats.parsing.schema import Document, Metadata, convert
 from numafit.formats.workloads.parts import (
-    CannotExpand,
     Child,
     Manifest,
     OwningObject,
@@ -20,20 +19,27 @@ from numafit.formats.workloads.parts import (
     merged,
     volume_claim,
 )
-from numafit.model.errors import shown
-from numafit.model.resources import Quantity, parse_quantity
+from numafit.formats.workloads.virt_launcher import NETWORK
+from numafit.formats.workloads.virt_types import (
+    INSTANCE_TYPES,
+    PREFERENCES,
+    TypeName,
+    preference,
+    preferred,
+    preferred_storage,
+    sized,
+)
+
+REFERRED_TO: tuple[Kind, ...] = (*INSTANCE_TYPES, *PREFERENCES, NETWORK)
+CLUSTER_WIDE: tuple[Kind, ...] = (INSTANCE_TYPES[0], PREFERENCES[0])
 
 _API = "kubevirt.io/v1"
-INSTANCE_TYPES: tuple[Kind, Kind] = (
-    ("instancetype.kubevirt.io", "VirtualMachineClusterInstancetype"),
-    ("instancetype.kubevirt.io", "VirtualMachineInstancetype"),
-)
 _STOPPED = ("Halted", "Manual", "WaitAsReceiver")
-
-
-class _TypeName(Struct):
-    name: str = ""
-    kind: str = ""
+_DATA_VOLUME_NAMES = (
+    ("dataVolumeTemplates", "metadata", "name"),
+    ("volumes", "dataVolume", "name"),
+    ("volumes", "persistentVolumeClaim", "claimName"),
+)
 
 
 class _DataVolumeSpec(Struct):
@@ -50,7 +56,8 @@ class _MachineSpec(Struct, rename="camel"):
     template: dict[str, Any]
     running: bool = False
     run_strategy: str = ""
-    instancetype: _TypeName | None = None
+    instancetype: TypeName | None = None
+    preference: TypeName | None = None
     data_volume_templates: list[_DataVolume] = []
 
 
@@ -63,38 +70,25 @@ class _VirtualMachine(OwningObject):
     status: _MachineStatus = field(default_factory=_MachineStatus)
 
 
-class _TypeMemory(Struct, rename="camel"):
-    guest: Quantity
-    hugepages: dict[str, Any] | None = None
-    overcommit_percent: ReplicaCount = 0
-
-
-class _TypeCpu(Struct, rename="camel"):
-    guest: ReplicaCount
-    model: str | None = None
-    dedicated: bool | None = field(default=None, name="dedicatedCPUPlacement")
-    isolate_emulator_thread: bool | None = None
-    realtime: dict[str, Any] | None = None
-
-
-class _TypeSpec(Struct, rename="camel"):
-    cpu: _TypeCpu
-    memory: _TypeMemory
-    gpus: list[Any] | None = None
-    host_devices: list[Any] | None = None
-    node_selector: dict[str, Any] | None = None
-    scheduler_name: str | None = None
-    annotations: dict[str, Any] = {}
-
-
 class _FleetSpec(Struct, rename="camel"):
     replicas: ReplicaCount = 1
+    paused: bool = False
     template: dict[str, Any] = {}
     virtual_machine_template: dict[str, Any] = {}
 
 
+class _FleetStatus(Struct):
+    replicas: ReplicaCount = 0
+
+
 class _MachineFleet(OwningObject):
     spec: _FleetSpec
+    status: _FleetStatus = field(default_factory=_FleetStatus)
+
+    def indexes(self) -> range:
+        """While it is paused, its controller makes no more machines than it has."""
+        check_replicas(wanted := self.spec.replicas, "spec.replicas")
+        return range(min(wanted, self.status.replicas) if self.spec.paused else wanted)
 
 
 def virtual_machine(document: Document, surroundings: Surroundings) -> Iterator[Manifest | Child]:
@@ -103,62 +97,38 @@ def virtual_machine(document: Document, surroundings: Surroundings) -> Iterator[
     started = spec.run_strategy == "Manual" and found.status.created
     if not (started or (spec.run_strategy not in _STOPPED if spec.run_strategy else spec.running)):
         return
+    namespace, storage = meta.namespace or DEFAULT_NAMESPACE, {}
     if spec.instancetype:
-        template = merged(template, _sized(spec.instancetype, meta.namespace or DEFAULT_NAMESPACE, surroundings))
+        template = sized(template, spec.instancetype, namespace, surroundings)
+    if spec.preference:
+        wishes = preference(spec.preference, namespace, surroundings)
+        template, storage = preferred(template, wishes), preferred_storage(wishes)
     for volume in spec.data_volume_templates:
-        yield volume_claim(volume.metadata.name, meta.namespace, volume.spec.pvc or volume.spec.storage or {}, {})
+        claim = merged(storage, volume.spec.pvc or volume.spec.storage or {})
+        yield volume_claim(volume.metadata.name, meta.namespace, claim, {})
     yield Child(child(found, _API, "VirtualMachineInstance", meta.name, template))
 
 
 def replica_set(document: Document, _: Surroundings) -> Iterator[Child]:
     found = convert(document, _MachineFleet)
-    check_replicas(found.spec.replicas, "spec.replicas")
-    for index in range(found.spec.replicas):
+    for index in found.indexes():
         yield Child(child(found, _API, "VirtualMachineInstance", f"{found.metadata.name}-{index}", found.spec.template))
 
 
 def pool(document: Document, _: Surroundings) -> Iterator[Child]:
     found = convert(document, _MachineFleet)
-    check_replicas(found.spec.replicas, "spec.replicas")
     template = found.spec.virtual_machine_template
     spec = convert(template.get("spec"), _MachineSpec, "spec.virtualMachineTemplate.spec")
     disks = [volume.metadata.name for volume in spec.data_volume_templates]
-    for index in range(found.spec.replicas):
+    for index in found.indexes():
         own = _renamed(template, {disk: f"{disk}-{index}" for disk in disks}) if disks else template
         yield Child(child(found, _API, "VirtualMachine", f"{found.metadata.name}-{index}", own))
 
 
-def _renamed(value: Any, names: dict[str, str]) -> Any:
-    """Each machine of a pool has its own data volumes."""
+def _renamed(value: Any, names: dict[str, str], path: tuple[str, ...] = ()) -> Any:
+    """Each machine of a pool has its own data volumes. A label or a disk of the same name stays as it is."""
     if isinstance(value, dict):
-        return {key: _renamed(item, names) for key, item in value.items()}
+        return {key: _renamed(item, names, (*path[-2:], key)) for key, item in value.items()}
     if isinstance(value, list):
-        return [_renamed(item, names) for item in value]
-    return names.get(value, value) if isinstance(value, str) else value
-
-
-def _sized(wanted: _TypeName, namespace: str, surroundings: Surroundings) -> Manifest:
-    """What an instance type adds to a machine's template."""
-    if not wanted.name:
-        raise CannotExpand("its instance type is inferred from a volume; write spec.instancetype.name")
-    namespaced = wanted.kind.lower().removesuffix("s") == INSTANCE_TYPES[1][1].lower()
-    kind = INSTANCE_TYPES[namespaced]
-    if (manifest := surroundings.find(kind, namespace if namespaced else "", wanted.name)) is None:
-        raise CannotExpand(f"its {kind[1]} {shown(wanted.name)} is not in the files; add it")
-    spec = at(describe(manifest), convert, manifest.get("spec"), _TypeSpec, "spec")
-    cpu, memory = spec.cpu, spec.memory
-    request = parse_quantity(memory.guest) * (100 - memory.overcommit_percent) // 100
-    domain = {
-        "cpu": {
-            "sockets": cpu.guest,
-            "model": cpu.model,
-            "dedicatedCpuPlacement": cpu.dedicated,
-            "isolateEmulatorThread": cpu.isolate_emulator_thread,
-            "realtime": cpu.realtime,
-        },
-        "memory": {"guest": memory.guest, "hugepages": memory.hugepages},
-        "resources": {"requests": {"memory": request}} if memory.overcommit_percent else None,
-        "devices": {"gpus": spec.gpus, "hostDevices": spec.host_devices},
-    }
-    placed = {"domain": domain, "nodeSelector": spec.node_selector, "schedulerName": spec.scheduler_name}
-    return {"metadata": {"annotations": spec.annotations}, "spec": placed}
+        return [_renamed(item, names, path) for item in value]
+    return names.get(value, value) if isinstance(value, str) and path in _DATA_VOLUME_NAMES else value
