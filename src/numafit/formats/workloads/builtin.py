@@ -25,6 +25,8 @@ from numafit.formats.workloads.parts import (
 )
 from numafit.formats.workloads.strategy import StrategySpec
 
+JOB_INDEX = "batch.kubernetes.io/job-completion-index"
+
 _DAEMONS_TOLERATE = {"not-ready": "NoExecute", "unreachable": "NoExecute"} | dict.fromkeys(
     ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable"), "NoSchedule"
 )
@@ -104,7 +106,7 @@ def job(document: Document, _: Surroundings) -> Iterator[Manifest]:
     labels = dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), found.metadata.name)
     gang = yield from _own_group(found)
     for index in range(count):
-        indexed = {"batch.kubernetes.io/job-completion-index": str(index)} if spec.completion_mode == "Indexed" else {}
+        indexed = {JOB_INDEX: str(index)} if spec.completion_mode == "Indexed" else {}
         yield pod(found, f"{found.metadata.name}-{index}", spec.template, labels | indexed, gang)
 
 

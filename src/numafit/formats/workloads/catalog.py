@@ -41,7 +41,7 @@ EXPANDERS: dict[Kind, Expander] = {
     ("ray.io", "RayService"): ray.ray_service,
     ("kubevirt.io", "VirtualMachineInstance"): virt_launcher.instance,
     ("kubevirt.io", "VirtualMachine"): virtual_machine.virtual_machine,
-    ("kubevirt.io", "VirtualMachineInstanceReplicaSet"): virtual_machine.replica_set,
+    virtual_machine.REPLICA_SET: virtual_machine.replica_set,
     ("pool.kubevirt.io", "VirtualMachinePool"): virtual_machine.pool,
 }
 _STRATEGIES: dict[Kind, StrategyReader] = {

@@ -18,7 +18,6 @@ from numafit.formats.workloads.parts import (
     PodTemplate,
     ReplicaCount,
     Surroundings,
-    alone_in_domain,
     appended,
     check_replicas,
     child,
@@ -26,11 +25,13 @@ from numafit.formats.workloads.parts import (
     own_claims,
     with_volumes,
 )
+from numafit.formats.workloads.pod_affinity import alone_in_domain
 from numafit.model.errors import InputError, shown
 
 API_VERSION = "jobset.x-k8s.io/v1alpha2"
 PREFIX, _ALPHA = "jobset.sigs.k8s.io/", "alpha.jobset.sigs.k8s.io/"
 EXCLUSIVE, BY_NODE_SELECTOR = f"{_ALPHA}exclusive-topology", f"{_ALPHA}node-selector"
+JOB_KEY = f"{PREFIX}job-key"
 _NO_LEADER = (
     "exclusive-topology lets a job's pods follow the one of index 0, and it has none; set completionMode: Indexed"
 )
@@ -164,8 +165,7 @@ def _pod_template(
         spec = merged(spec, {"nodeSelector": selector}) | appended(spec, "tolerations", [toleration])
     if EXCLUSIVE in of_pod and BY_NODE_SELECTOR not in of_pod:
         # A job's pods are alike, so the first to get a node serves as the leader that the others follow.
-        key = f"{PREFIX}job-key"
-        spec |= alone_in_domain(spec, of_pod[EXCLUSIVE], key, labels[key], everywhere=True)
+        spec |= alone_in_domain(spec, of_pod[EXCLUSIVE], JOB_KEY, labels[JOB_KEY], everywhere=True)
         if _completion_mode(job) != "Indexed":
             annotations = annotations | {NOT_CREATED: _NO_LEADER}
     return {"metadata": {"labels": template.metadata.labels | labels, "annotations": annotations}, "spec": spec}

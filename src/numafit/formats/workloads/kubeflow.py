@@ -23,7 +23,7 @@ from numafit.formats.workloads.parts import (
 )
 from numafit.model.errors import shown
 
-_TYPE, _INDEX, _ROLE, _OPERATOR = (
+TYPE_LABEL, _INDEX, ROLE_LABEL, OPERATOR_LABEL = (
     f"training.kubeflow.org/{name}" for name in ("replica-type", "replica-index", "job-role", "operator-name")
 )
 
@@ -36,6 +36,7 @@ _DELIVER_KUBECTL = container(
     "ghcr.io/kubeflow/training-v1/kubectl-delivery:latest",
     {"cpu": "100m", "memory": "512Mi", "ephemeral-storage": "5Gi"},
 )
+INIT_CONTAINERS = _WAIT_FOR_MASTER["name"], _DELIVER_KUBECTL["name"]
 
 
 class _Framework(Struct, frozen=True):
@@ -74,14 +75,14 @@ class _Spec(Struct, rename="camel"):
     launcher_creation_policy: str = ""
 
 
-class _Job(OwningObject, rename="camel"):
+class _KubeflowJob(OwningObject, rename="camel"):
     api_version: str = ""
     spec: _Spec = field(default_factory=_Spec)
 
 
 def as_its_operator_would(document: Document, group: Manifest | None, pods: list[Manifest]) -> Iterator[Manifest]:
     """Changes the PodGroup and the pods that the description gives. An MPIJob's launcher comes first."""
-    job = convert(document, _Job)
+    job = convert(document, _KubeflowJob)
     standalone = job.kind == "MPIJob" and "/v2" in job.api_version
     if job.kind == "MPIJob":
         _check_mpi(job.spec.mpi_replica_specs, pods, standalone=standalone)
@@ -132,24 +133,26 @@ def _check_mpi(sets: dict[str, _Replicas], pods: list[Manifest], *, standalone: 
         raise CannotExpand("its operator refuses a Worker without replicas; give it at least 1, or remove it")
 
 
-def _training_operator(job: _Job, group: Manifest | None, pods: list[Manifest]) -> None:
+def _training_operator(job: _KubeflowJob, group: Manifest | None, pods: list[Manifest]) -> None:
     if group:  # unlike the MPI operator, it reads no annotation
         group["spec"]["queue"] = job.spec.run_policy.scheduling_policy.queue
     framework = _FRAMEWORKS.get(job.kind)
-    has_master = bool(framework and any(each["metadata"]["labels"].get(_TYPE) in framework.masters for each in pods))
+    has_master = bool(
+        framework and any(each["metadata"]["labels"].get(TYPE_LABEL) in framework.masters for each in pods)
+    )
     for each in pods:
         labels, spec = each["metadata"]["labels"], each["spec"]
-        kind = labels.get(_TYPE)
-        labels[_OPERATOR] = f"{job.kind.lower()}-controller"
+        kind = labels.get(TYPE_LABEL)
+        labels[OPERATOR_LABEL] = f"{job.kind.lower()}-controller"
         if framework:
             first_worker = kind == "worker" and labels.get(_INDEX) == "0"
             if kind in framework.masters or (first_worker and framework.worker_may_lead and not has_master):
-                labels[_ROLE] = "master"
+                labels[ROLE_LABEL] = "master"
             if job.kind == "PyTorchJob" and kind == "worker" and has_master:
                 spec |= appended(spec, "initContainers", [_WAIT_FOR_MASTER])
             spec |= _default_port(spec, framework)
         elif kind == "launcher":
-            labels[_ROLE] = "master"
+            labels[ROLE_LABEL] = "master"
             spec |= appended(spec, "initContainers", [_DELIVER_KUBECTL])
 
 
@@ -164,11 +167,11 @@ def _default_port(spec: Document, framework: _Framework) -> Manifest:
     return with_ports(spec, ports)
 
 
-def _mpi_operator(job: _Job, group: Manifest | None, pods: list[Manifest]) -> None:
+def _mpi_operator(job: _KubeflowJob, group: Manifest | None, pods: list[Manifest]) -> None:
     launcher, *workers = pods
     for rank, each in enumerate(pods, 0 if job.spec.run_launcher_as_worker else -1):
         labels = each["metadata"]["labels"]
-        labels |= {_OPERATOR: "mpi-operator", _ROLE: labels.pop(_TYPE, "")}
+        labels |= {OPERATOR_LABEL: "mpi-operator", ROLE_LABEL: labels.pop(TYPE_LABEL, "")}
         if rank >= 0:
             labels[_INDEX] = str(rank)
     # A Job stands between the operator and its launcher.

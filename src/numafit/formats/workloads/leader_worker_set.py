@@ -17,22 +17,19 @@ from numafit.formats.workloads.parts import (
     PodTemplate,
     ReplicaCount,
     Surroundings,
-    alone_in_domain,
-    appended,
     check_replicas,
-    merged,
     own_claims,
     pod,
     pod_group,
     with_volumes,
     without_volumes,
 )
+from numafit.formats.workloads.pod_affinity import REQUIRED, affinity_of, alone_in_domain, with_term
 from numafit.formats.workloads.strategy import StrategySpec
 
 PREFIX = "leaderworkerset.sigs.k8s.io/"
 EXCLUSIVE, SUBGROUP_EXCLUSIVE = f"{PREFIX}exclusive-topology", f"{PREFIX}subgroup-exclusive-topology"
-_GROUP_KEY, _SUBGROUP_KEY, _WORKER = f"{PREFIX}group-key", f"{PREFIX}subgroup-key", f"{PREFIX}worker-index"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+GROUP_KEY, _SUBGROUP_KEY, WORKER_INDEX = f"{PREFIX}group-key", f"{PREFIX}subgroup-key", f"{PREFIX}worker-index"
 _CLAIM_FIELDS = ("accessModes", "storageClassName", "volumeMode", "resources")  # the controller copies no other
 _DEADLOCK = (
     "its gang counts the workers, which exclusive-topology holds back until the leader has a node; "
@@ -63,17 +60,17 @@ class _LeaderWorkerSet(OwningObject):
     spec: _SetSpec
 
 
-class _Term(Struct, rename="camel"):
+class _TermDomain(Struct, rename="camel"):
     topology_key: str = ""
 
 
-class _Terms(Struct):
-    required: list[_Term] = field(default_factory=list, name=_REQUIRED)
+class _RequiredDomains(Struct):
+    required: list[_TermDomain] = field(default_factory=list, name=REQUIRED)
 
 
-class _Affinity(Struct, rename="camel"):
-    pod_affinity: _Terms = field(default_factory=_Terms)
-    pod_anti_affinity: _Terms = field(default_factory=_Terms)
+class _AffinityDomains(Struct, rename="camel"):
+    pod_affinity: _RequiredDomains = field(default_factory=_RequiredDomains)
+    pod_anti_affinity: _RequiredDomains = field(default_factory=_RequiredDomains)
 
 
 def leader_worker_set(document: Document, _: Surroundings) -> Iterator[Manifest]:
@@ -105,9 +102,9 @@ def leader_worker_set(document: Document, _: Surroundings) -> Iterator[Manifest]
             volumes = yield from own_claims(meta, name, claims)
             spec: dict[str, Any] = template.spec | with_volumes(template, volumes)
             if (domain := wishes.get(EXCLUSIVE)) and not worker:
-                spec |= _exclusive(spec, domain, _GROUP_KEY, labels)
+                spec |= _exclusive(spec, domain, GROUP_KEY, labels)
             elif domain and native.WITHIN not in gang:
-                spec = _beside_leader(spec, domain, labels[_GROUP_KEY])
+                spec |= _beside_leader(spec, domain, labels[GROUP_KEY])
             if (domain := wishes.get(SUBGROUP_EXCLUSIVE)) and _SUBGROUP_KEY in labels:
                 spec |= _exclusive(spec, domain, _SUBGROUP_KEY, labels)
             yield pod(found, name, template, labels, gang, spec)
@@ -118,8 +115,8 @@ def _labels(meta: Metadata, group: _GroupTemplate, index: int, worker: int) -> d
     labels = {
         f"{PREFIX}name": meta.name,
         f"{PREFIX}group-index": str(index),
-        _WORKER: str(worker),
-        _GROUP_KEY: sha1_key(meta.namespace, leader),
+        WORKER_INDEX: str(worker),
+        GROUP_KEY: sha1_key(meta.namespace, leader),
         "apps.kubernetes.io/pod-index": str(worker or index),  # the leaders are one StatefulSet
     }
     if (part := _subgroup(group, worker)) is not None:
@@ -129,18 +126,16 @@ def _labels(meta: Metadata, group: _GroupTemplate, index: int, worker: int) -> d
 
 def _exclusive(spec: Document, domain: str, label: str, labels: dict[str, str]) -> Manifest:
     """The webhook leaves a pod alone that has both kinds of term for this domain already."""
-    own = convert(spec.get("affinity") or {}, _Affinity, "template.spec.affinity")
-    if all(_Term(domain) in terms.required for terms in (own.pod_affinity, own.pod_anti_affinity)):
+    own = convert(spec.get("affinity") or {}, _AffinityDomains, "template.spec.affinity")
+    if all(_TermDomain(domain) in terms.required for terms in (own.pod_affinity, own.pod_anti_affinity)):
         return {}
     return alone_in_domain(spec, domain, label, labels[label])
 
 
 def _beside_leader(spec: Document, domain: str, key: str) -> Manifest:
     """The controller waits for the leader's node, and then selects that node's domain for the workers."""
-    affinity = convert(spec.get("affinity") or {}, dict[str, dict[str, Any]], "template.spec.affinity")
-    term = {"labelSelector": {"matchLabels": {_GROUP_KEY: key, _WORKER: "0"}}, "topologyKey": domain}
-    terms = appended(affinity.get("podAffinity", {}), _REQUIRED, [term])
-    return dict(merged(spec, {"affinity": {"podAffinity": terms}}))
+    leader = {"matchLabels": {GROUP_KEY: key, WORKER_INDEX: "0"}}
+    return {"affinity": with_term(affinity_of(spec), "podAffinity", leader, domain)}
 
 
 def _as_copied(claim: ClaimTemplate) -> ClaimTemplate:

@@ -58,6 +58,7 @@ class ContainerPort(Struct, rename="camel"):
 
 class PodContainer(Struct):
     name: str = ""
+    image: Any = ""
     ports: list[ContainerPort] = []
 
 
@@ -147,20 +148,6 @@ def with_ports(spec: Document, added: Callable[[PodContainer], list[int]]) -> Ma
     written = convert(spec.get("containers") or [], list[dict[str, Any]], "template.spec.containers")
     ports = ([{"containerPort": number} for number in added(each)] for each in containers_of(spec))
     return {"containers": [each | appended(each, "ports", more) for each, more in zip(written, ports, strict=True)]}
-
-
-def alone_in_domain(spec: Document, topology_key: str, label: str, value: str, *, everywhere: bool = False) -> Manifest:
-    """The affinity that keeps the pods with this label in one domain, and those with another value out of it."""
-    affinity = dict(convert(spec.get("affinity") or {}, dict[str, dict[str, Any]], "template.spec.affinity"))
-    required = "requiredDuringSchedulingIgnoredDuringExecution"
-    scope: Manifest = {"namespaceSelector": {}} if everywhere else {}
-    same = [{"key": label, "operator": "In", "values": [value]}]
-    other = [{"key": label, "operator": "Exists"}, {"key": label, "operator": "NotIn", "values": [value]}]
-    for key, expressions in (("podAffinity", same), ("podAntiAffinity", other)):
-        term = {"labelSelector": {"matchExpressions": expressions}, "topologyKey": topology_key, **scope}
-        own = affinity.get(key, {})
-        affinity[key] = own | appended(own, required, [term])
-    return {"affinity": affinity}
 
 
 def merged(base: Any, patch: Any) -> Any:

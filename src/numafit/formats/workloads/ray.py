@@ -21,6 +21,7 @@ from numafit.formats.workloads.parts import (
     check_replicas,
     child,
     container,
+    containers_of,
     merged,
     pod,
     pod_group,
@@ -28,7 +29,8 @@ from numafit.formats.workloads.parts import (
     with_volumes,
 )
 
-GROUP_LABEL = "ray.io/group"
+CLUSTER_LABEL, GROUP_LABEL = "ray.io/cluster", "ray.io/group"
+INIT_CONTAINERS = _HEAD_WAITER, _TLS_WAITER = "wait-gcs-ready", "wait-for-tls-ip-san"
 _QUEUE, _PRIORITY = "volcano.sh/queue-name", "ray.io/priority-class-name"
 _SCHEDULER, _GANG = "ray.io/scheduler-name", "ray.io/gang-scheduling-enabled"
 _ORIGIN_KIND, _ORIGIN_NAME = "ray.io/originated-from-crd", "ray.io/originated-from-cr-name"
@@ -134,16 +136,6 @@ class _RayService(OwningObject):
     spec: _RayServiceSpec
 
 
-class _Port(Struct):
-    name: str = ""
-
-
-class _Container(Struct):
-    image: Any = ""
-    name: str = ""
-    ports: list[_Port] = []
-
-
 def ray_cluster(document: Document, _: Surroundings) -> Iterator[Manifest]:
     found = convert(document, _RayCluster)
     meta, spec, head = found.metadata, found.spec, found.spec.head_group_spec
@@ -207,6 +199,10 @@ def ray_service(document: Document, _: Surroundings) -> Iterator[Child]:
         yield _cluster_of(found, found.spec.ray_cluster_config)
 
 
+def state_claim(cluster: str) -> str:
+    return f"{cluster}-gcs-pvc"
+
+
 def _cluster_of(owner: OwningObject, spec: Document | None) -> Child:
     meta = owner.metadata
     marks = {"labels": meta.labels | _origin(owner), "annotations": meta.annotations}
@@ -220,18 +216,22 @@ def _origin(owner: OwningObject) -> Manifest:
 def _pod_spec(cluster: _RayClusterSpec, group: _Head) -> Manifest:
     """The template's spec with the containers that the operator adds."""
     spec, image = dict(group.template.spec), _image(group.template)
-    if spec.get("hostNetwork") and (own := _containers(spec)) and all(port.name != "metrics" for port in own[0].ports):
+    if (
+        spec.get("hostNetwork")
+        and (own := containers_of(spec))
+        and all(port.name != "metrics" for port in own[0].ports)
+    ):
         first, *rest = convert(spec["containers"], list[dict[str, Any]], "template.spec.containers")
         port = {"name": "metrics", "containerPort": _METRICS_PORT}  # on the host's network it is a host port
         spec["containers"] = [first | appended(first, "ports", [port]), *rest]
     if isinstance(group, _Workers):
-        spec |= appended(spec, "initContainers", [container("wait-gcs-ready", image, _WAIT_FOR_HEAD)])
+        spec |= appended(spec, "initContainers", [container(_HEAD_WAITER, image, _WAIT_FOR_HEAD)])
     elif cluster.enable_in_tree_autoscaling:
         autoscaler = cluster.autoscaler_options.sized(container("autoscaler", image, _AUTOSCALER))
         spec |= appended(spec, "containers", [autoscaler])
     if cluster.tls_options.enabled:
-        waiter = container("wait-for-tls-ip-san", image, _WAIT_FOR_CERTIFICATE)
-        if all(each.name != waiter["name"] for each in _containers(spec, "initContainers")):
+        waiter = container(_TLS_WAITER, image, _WAIT_FOR_CERTIFICATE)
+        if all(each.name != waiter["name"] for each in containers_of(spec, "initContainers")):
             spec["initContainers"] = [waiter, *(spec.get("initContainers") or ())]
     if collector := cluster.history_server_options.collector_options:
         spec |= appended(spec, "containers", [collector.sized(container("ray-history-collector", "", *_COLLECTOR))])
@@ -243,7 +243,7 @@ def _head_claims(meta: Metadata, options: _FaultTolerance) -> Generator[Manifest
     if options.backend != "rocksdb":
         return {}
     storage = options.storage
-    name = storage.claim_name or f"{meta.name}-gcs-pvc"
+    name = storage.claim_name or state_claim(meta.name)
     if not storage.claim_name:
         spec = {
             "accessModes": storage.access_modes or ["ReadWriteOnce"],
@@ -310,7 +310,7 @@ def _labels(meta: Metadata, group: _Head, name: str) -> Manifest:
     defaults = _CREATED_BY | {"app.kubernetes.io/name": "kuberay", "ray.io/is-ray-node": "yes"}
     identifier = f"{meta.name}-{role}"[-_LONGEST_LABEL:]
     defaults["ray.io/identifier"] = identifier if identifier[0].isalnum() else f"r{identifier[1:]}"
-    fixed = {"ray.io/cluster": meta.name, "ray.io/node-type": role, GROUP_LABEL: name}
+    fixed = {CLUSTER_LABEL: meta.name, "ray.io/node-type": role, GROUP_LABEL: name}
     if meta.labels.get(_ORIGIN_KIND) == "RayService":
         fixed["ray.io/serve"] = "true" if role == "worker" else "false"
     return defaults | group.template.metadata.labels | group.labels | fixed
@@ -328,9 +328,5 @@ def _numbers(meta: Metadata, group: _Workers, index: int) -> Manifest:
     return labels
 
 
-def _containers(spec: Document, key: str = "containers") -> list[_Container]:
-    return convert(spec.get(key) or [], list[_Container], f"template.spec.{key}")
-
-
 def _image(template: PodTemplate) -> Any:
-    return next((each.image for each in _containers(template.spec)), "")
+    return next((each.image for each in containers_of(template.spec)), "")

@@ -33,6 +33,7 @@ RUNTIMES: tuple[Kind, Kind] = (GROUP, "ClusterTrainingRuntime"), (GROUP, "Traini
 _STEP, _NODE = f"{GROUP}/trainjob-ancestor-step", "node"
 _SINGLE_STEPS = ("trainer", "dataset-initializer", "model-initializer")
 _TRAINER_PORT = 29500
+FLUX_INSTALLER = "flux-installer"
 _FLUX_IMAGE = "ghcr.io/converged-computing/flux-view-ubuntu:tag-jammy"
 
 
@@ -41,18 +42,18 @@ class _RuntimeName(Struct):
     kind: str = RUNTIMES[0][1]
 
 
-class _Variable(Struct):
+class _EnvVar(Struct):
     name: str
     value: Any = None
 
 
 class _Environment(Struct):
     name: str = ""
-    env: list[_Variable] = []
+    env: list[_EnvVar] = []
 
 
 class _Trainer(Struct, rename="camel"):
-    env: list[_Variable] = []
+    env: list[_EnvVar] = []
     image: str | None = None
     num_nodes: ReplicaCount | None = None
     resources_per_node: dict[str, Any] | None = None
@@ -264,4 +265,4 @@ def _flux_installer(step: _Step, trainer: _Trainer) -> Manifest:
     listed = convert(step.template.spec.template.spec.get("containers") or [], list[_Environment], "containers")
     variables = [variable for each in listed if each.name == _NODE for variable in each.env] + trainer.env
     image = {each.name: each.value for each in variables}.get("FLUX_VIEW_IMAGE")
-    return container("flux-installer", image or _FLUX_IMAGE, {})
+    return container(FLUX_INSTALLER, image or _FLUX_IMAGE, {})

@@ -20,21 +20,22 @@ from numafit.formats.workloads.parts import (
     pod,
     volume_claim,
 )
+from numafit.formats.workloads.pod_affinity import REQUIRED, with_term
 from numafit.formats.workloads.virt_instance import GuestInstance, GuestSpec
 from numafit.formats.workloads.virt_sizes import guest_sizes
 from numafit.model.errors import InputError
 from numafit.model.resources import CPU, MEMORY, format_amount
 
 SCHEDULABLE = "kubevirt.io/schedulable"
+FEATURE, RESERVATION = "cpu-feature.node.kubevirt.io/", "pr.kubevirt.io/"
+POD_PREFIX, STATE_CLAIM, GUEST_CONTAINER = "virt-launcher-", "persistent-state-for-", "compute"
 NETWORK: Kind = ("k8s.cni.cncf.io", "NetworkAttachmentDefinition")
 
 _DEVICE, _STORAGE = "devices.kubevirt.io/", "ephemeral-storage"
 _ARCH, _MACHINE = "kubernetes.io/arch", "machine-type.node.kubevirt.io/"
-_FEATURE = "cpu-feature.node.kubevirt.io/"
 _MACHINE_TYPES = {"amd64": "q35", "arm64": "virt", "s390x": "s390-ccw-virtio"}
 _EVEN_CPUS = "alpha.kubevirt.io/EmulatorThreadCompleteToEvenParity"
 _HOOKS = "hooks.kubevirt.io/hookSidecars"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _COPIED = ("tolerations", "topologySpreadConstraints", "priorityClassName", "schedulerName", "resourceClaims")
 _LOGS = 50_000_000
 _STATE = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "10Mi"}}}
@@ -77,14 +78,14 @@ def instance(document: Document, surroundings: Surroundings) -> Iterator[Manifes
     claims = {volume.name: volume.claim for volume in spec.volumes if volume.claim}
     luns = [claims[disk.name] for disk in spec.domain.devices.disks if disk.lun.reservation and disk.name in claims]
     # KubeVirt has the claim's UID here, which a claim that is only planned lacks.
-    reserved = {f"pr.kubevirt.io/{uuid.uuid5(uuid.NAMESPACE_URL, f'{namespace}/{lun}')}": "" for lun in luns}
+    reserved = {f"{RESERVATION}{uuid.uuid5(uuid.NAMESPACE_URL, f'{namespace}/{lun}')}": "" for lun in luns}
     claims |= {hook.pvc.name: hook.pvc.name for hook in hooks if hook.pvc}
     if _keeps_state(spec):
-        claims["vm-state"] = f"persistent-state-for-{meta.name}"
+        claims["vm-state"] = STATE_CLAIM + meta.name
         yield volume_claim(claims["vm-state"], meta.namespace, _STATE, {})
     affinity = _apart_from(spec.affinity, list(reserved))
     own = {key: document["spec"][key] for key in _COPIED if document["spec"].get(key)} | {
-        "containers": [{"name": "compute", "resources": resources}, *_helpers(spec, hooks, guaranteed)],
+        "containers": [{"name": GUEST_CONTAINER, "resources": resources}, *_helpers(spec, hooks, guaranteed)],
         "initContainers": list(_first_helpers(spec, guaranteed, {_STORAGE: _LOGS} if installed else {})),
         "nodeSelector": _node_selector(spec, surroundings),
         "affinity": _avoiding(affinity, list(_unwanted_labels(spec))) if installed else affinity,
@@ -92,7 +93,7 @@ def instance(document: Document, surroundings: Surroundings) -> Iterator[Manifes
     }
     host = spec.hostname or meta.name.partition(".")[0][:63]
     labels = {"kubevirt.io": "virt-launcher", "vm.kubevirt.io/name": host} | reserved
-    yield pod(found, f"virt-launcher-{meta.name}", PodTemplate(own, meta), labels)
+    yield pod(found, POD_PREFIX + meta.name, PodTemplate(own, meta), labels)
 
 
 def _usual_architecture(surroundings: Surroundings) -> str:
@@ -201,7 +202,7 @@ def _features(spec: GuestSpec, policy: str) -> list[str]:
     policies = {each.name: each.policy or "require" for each in spec.domain.cpu.features}
     if (evmcs := spec.domain.features.hyperv.evmcs) and evmcs.enabled:
         policies["vmx"] = "require"
-    return [_FEATURE + name for name, its in policies.items() if its == policy]
+    return [FEATURE + name for name, its in policies.items() if its == policy]
 
 
 def _avoiding(affinity: Manifest, labels: list[str]) -> Manifest:
@@ -209,18 +210,16 @@ def _avoiding(affinity: Manifest, labels: list[str]) -> Manifest:
     if not labels:
         return affinity
     nodes, absent = affinity.get("nodeAffinity", {}), [{"key": key, "operator": "DoesNotExist"} for key in labels]
-    terms = convert(nodes.get(_REQUIRED) or {}, _NodeTerms, f"spec.affinity.nodeAffinity.{_REQUIRED}")
+    terms = convert(nodes.get(REQUIRED) or {}, _NodeTerms, f"spec.affinity.nodeAffinity.{REQUIRED}")
     narrowed = [term | appended(term, "matchExpressions", absent) for term in terms.node_selector_terms or [{}]]
-    return affinity | {"nodeAffinity": nodes | {_REQUIRED: {"nodeSelectorTerms": narrowed}}}
+    return affinity | {"nodeAffinity": nodes | {REQUIRED: {"nodeSelectorTerms": narrowed}}}
 
 
 def _apart_from(affinity: Manifest, labels: list[str]) -> Manifest:
-    if not labels:
-        return affinity
-    selectors = ({"matchExpressions": [{"key": key, "operator": "Exists"}]} for key in labels)
-    terms = [{"labelSelector": each, "topologyKey": "kubernetes.io/hostname"} for each in selectors]
-    own = affinity.get("podAntiAffinity", {})
-    return affinity | {"podAntiAffinity": own | appended(own, _REQUIRED, terms)}
+    for key in labels:
+        selector = {"matchExpressions": [{"key": key, "operator": "Exists"}]}
+        affinity = with_term(affinity, "podAntiAffinity", selector, "kubernetes.io/hostname")
+    return affinity
 
 
 def _written(amounts: dict[str, int]) -> dict[str, str]:

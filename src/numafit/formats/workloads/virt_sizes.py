@@ -9,6 +9,7 @@ from numafit.model.resources import CPU, HUGEPAGES, MEMORY, parse_quantity
 _VCPUS_PER_CPU = 10
 _MIB = 1 << 20
 _PROCESSES_MIB = 248  # the launcher and its monitor, libvirt, QEMU and one I/O thread
+ADDED_AFTER_1_9 = 20 * _MIB  # the part of that which KubeVirt 1.9.0 does not ask for
 
 
 def guest_sizes(spec: GuestSpec, even: bool) -> tuple[dict[str, int], dict[str, int], bool]:

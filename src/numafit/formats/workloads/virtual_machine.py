@@ -30,10 +30,12 @@ from numafit.formats.workloads.virt_types import (
     sized,
 )
 
+REPLICA_SET: Kind = ("kubevirt.io", "VirtualMachineInstanceReplicaSet")
 REFERRED_TO: tuple[Kind, ...] = (*INSTANCE_TYPES, *PREFERENCES, NETWORK)
 CLUSTER_WIDE: tuple[Kind, ...] = (INSTANCE_TYPES[0], PREFERENCES[0])
 
 _API = "kubevirt.io/v1"
+_LONGEST_STEM = 58  # the API server cuts a generateName there
 _STOPPED = ("Halted", "Manual", "WaitAsReceiver")
 _DATA_VOLUME_NAMES = (
     ("dataVolumeTemplates", "metadata", "name"),
@@ -113,6 +115,13 @@ def replica_set(document: Document, _: Surroundings) -> Iterator[Child]:
     found = convert(document, _MachineFleet)
     for index in found.indexes():
         yield Child(child(found, _API, "VirtualMachineInstance", f"{found.metadata.name}-{index}", found.spec.template))
+
+
+def replica_template(document: Document) -> Metadata:
+    """The metadata of a replica set's instances. A random ending follows the name."""
+    found = convert(document, _MachineFleet)
+    meta = convert(found.spec.template.get("metadata") or {}, Metadata, "spec.template.metadata")
+    return Metadata(name=(meta.name or meta.generate_name or found.metadata.name)[:_LONGEST_STEM], labels=meta.labels)
 
 
 def pool(document: Document, _: Surroundings) -> Iterator[Child]:

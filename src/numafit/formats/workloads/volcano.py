@@ -30,6 +30,7 @@ from numafit.formats.workloads.parts import (
 from numafit.formats.workloads.volcano_plugins import plugged_in
 from numafit.model.errors import InputError, shown
 
+JOB_LABEL = "volcano.sh/job-name"
 JOB_TEMPLATE = ("flow.volcano.sh", "JobTemplate")
 
 _VOLCANO_ENDED = ("Aborting", "Aborted", "Completing", "Completed", "Terminating", "Terminated", "Failed")
@@ -144,7 +145,7 @@ def volcano_job(document: Document, _: Surroundings) -> Iterator[Manifest]:
         claims[f"{meta.name}-{index}"] = claim = volume.volume_claim_name or f"{meta.name}-pvc-{index}"
         if not volume.volume_claim_name:
             yield volume_claim(claim, meta.namespace, volume.volume_claim, {})
-    job_labels = _passed_on(meta.labels) | {"volcano.sh/job-name": meta.name, "volcano.sh/queue-name": job.queue}
+    job_labels = _passed_on(meta.labels) | {JOB_LABEL: meta.name, "volcano.sh/queue-name": job.queue}
     job_labels["volcano.sh/job-namespace"] = meta.namespace or DEFAULT_NAMESPACE
     job_annotations = _passed_on(meta.annotations) | _deadlock(tasks, minimums, min_member)
     for name, task in tasks.items():

@@ -5,7 +5,7 @@ from collections.abc import Container
 from numafit.formats.parsing.schema import Document, convert
 from numafit.formats.workloads.parts import Manifest, PodContainer, appended, container, containers_of, with_ports
 
-_WAITER = "wait-for-master"
+WAITER = "wait-for-master"
 _RAY_PORTS = {"port": 6379, "dashboardPort": 8265, "clientPort": 10001}
 
 
@@ -37,9 +37,9 @@ def _waiter(spec: Document, flags: dict[str, str]) -> Manifest:
     """It asks for nothing, so its pod is no longer Guaranteed."""
     if flags.get("wait-master-enabled", "").lower() not in ("1", "t", "true"):
         return {}
-    if any(each.name == _WAITER for each in containers_of(spec, "initContainers")):
+    if any(each.name == WAITER for each in containers_of(spec, "initContainers")):
         return {}
-    return appended(spec, "initContainers", [container(_WAITER, flags.get("wait-master-image", "busybox:1.36.1"), {})])
+    return appended(spec, "initContainers", [container(WAITER, flags.get("wait-master-image", "busybox:1.36.1"), {})])
 
 
 def _opened(spec: Document, plugin: str, flags: dict[str, str], usual: dict[str, int], only: str = "") -> Manifest:

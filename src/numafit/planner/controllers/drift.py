@@ -4,22 +4,25 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
+from numafit.formats.workloads.virt_launcher import RESERVATION
 from numafit.model.constraints import Constraints, PodSelector, PodTerm, Selector, Spread, Toleration
 from numafit.model.owners import TEMPLATE_HASH
 from numafit.model.pod import Pod
 from numafit.planner.controllers.additions import claims_of, helpers_of, in_the_same_domain
+from numafit.planner.controllers.launchers import as_launched
 
 # Controllers set these, with values that differ from pod to pod or from one revision to the next.
 _OWN_LABELS = (
     *(TEMPLATE_HASH, "controller-revision-hash", "job-name", "batch.kubernetes.io/", "apps.kubernetes.io/"),
     *("statefulset.kubernetes.io/", "leaderworkerset.sigs.k8s.io/", "jobset.sigs.k8s.io/", "volcano.sh/", "ray.io/"),
     *("training.kubeflow.org/", "kubevirt.io", "vm.kubevirt.io/", "controller-uid", "pod-template-generation"),
+    RESERVATION,
 )
 
 
 def drift(running: Pod, fresh: Pod) -> list[str]:
     """The names of what differs. What a cluster adds to a pod by itself is no difference."""
-    fresh, helpers = in_the_same_domain(running, fresh), helpers_of(fresh)
+    fresh, helpers = as_launched(running, in_the_same_domain(running, fresh)), helpers_of(fresh)
     old, new = _compared(running, helpers), _compared(fresh, helpers)
     if running.request.containers == fresh.request.containers and running.request.total != fresh.request.total:
         old["resources"] = None  # the totals include the helpers, so they tell only while those are alike

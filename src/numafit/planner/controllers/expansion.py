@@ -5,15 +5,18 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from numafit.formats.parsing.schema import Document
+from numafit.formats.parsing.schema import Document, Metadata, texts
 from numafit.formats.workloads.strategy import UpdateStrategy
 from numafit.model.batch import PodGroup
 from numafit.model.owners import workload_of
 from numafit.model.pod import Pod
+from numafit.planner.controllers.launchers import instance_of
 
 WorkloadKey: TypeAlias = tuple[str, str]  # its namespace, and "Kind/name" as its pods name their owner
 
 _DEEPEST_OWNER = 8
+_RANDOM_LETTERS = 5
+_POOLED = "kubevirt.io/vm-pool-revision-name"
 
 
 class Expansion(Struct, kw_only=True):
@@ -26,6 +29,7 @@ class Expansion(Struct, kw_only=True):
     children: dict[str, bool] = {}  # the owners that its real pods name, and whether a suffix follows the name
     stages: dict[str, tuple[str, tuple[str, ...]]] = {}  # by a pod's name: its job, and those that it comes after
     daemon: Pod | None = None  # a DaemonSet's template
+    instances: Metadata | None = None  # what those of a KubeVirt replica set are named and labelled by
     problem: str = ""  # why its pods are not known
     depends_on_nodes: bool = False
 
@@ -40,6 +44,10 @@ class Lineage:
             for key, each in workloads.items()
             for child, suffixed in each.children.items()
         }
+        self._machine_sets: dict[tuple[str, str], dict[WorkloadKey, Metadata]] = {}
+        for key, each in workloads.items():
+            if template := each.instances:
+                self._machine_sets.setdefault((key[0], template.name), {})[key] = template
 
     def of_pod(self, pod: Pod) -> WorkloadKey | None:
         known = (key for key in self._candidates(pod) if key in self._workloads)
@@ -59,5 +67,8 @@ class Lineage:
         yield self._parents.get((namespace, pod.owner, False))
         yield self._parents.get((namespace, stem, True))
         yield self._parents.get((namespace, stem.removesuffix("-raycluster"), True))  # before KubeRay 1.4
-        if pod.owner.startswith("VirtualMachineInstance/"):  # five letters follow the set's name, with no dash
-            yield namespace, pod.owner[:-5].replace("/", "ReplicaSet/", 1)
+        if _POOLED in pod.labels:  # a pool that has shrunk may have kept any of its indexes
+            yield namespace, f"VirtualMachinePool/{instance_of(pod).rpartition('-')[0]}"
+        # Sets may share their template's name, and then only the labels tell their instances apart.
+        sets = self._machine_sets.get((namespace, instance_of(pod)[:-_RANDOM_LETTERS]), {})
+        yield max(sets, key=lambda key: len(texts(sets[key].labels).items() & pod.labels.items()), default=None)

@@ -12,6 +12,7 @@ from numafit.formats.parsing.schema import Document, at
 from numafit.formats.workloads.catalog import DAEMON_SET, DEPLOYMENT, EXPANDERS, WorkloadCatalog
 from numafit.formats.workloads.parts import CannotExpand, merged
 from numafit.formats.workloads.strategy import Identity
+from numafit.formats.workloads.virtual_machine import REPLICA_SET, replica_template
 from numafit.model.batch import PodGroup
 from numafit.model.errors import InputError
 from numafit.model.outcomes import Unplanned
@@ -246,6 +247,8 @@ class ControllerManager:
         if kind == DAEMON_SET and new.pods:
             new.daemon = structs.replace(new.pods[0], uid=" ".join(new.key))
             facts = {new.daemon.uid: facts[new.pods[0].uid]}
+        elif kind == REPLICA_SET:
+            new.instances = replica_template(new.manifest)
         elif kind == DEPLOYMENT or not (kind in EXPANDERS or new.children):
             name = new.key[1].partition("/")[2]
             new.children = dict.fromkeys((f"ReplicaSet/{name}", *[f"Job/{name}"] * (kind != DEPLOYMENT)), True)

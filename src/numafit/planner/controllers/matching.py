@@ -7,15 +7,16 @@ from operator import attrgetter
 from msgspec import Struct
 
 from numafit.formats.annotations.dialects import volcano
-from numafit.formats.workloads import job_set, ray
+from numafit.formats.workloads import job_set, kubeflow, ray, virt_launcher
+from numafit.formats.workloads.builtin import JOB_INDEX
 from numafit.formats.workloads.strategy import ALL_PODS, Identity, UpdateStrategy
 from numafit.model.pod import Pod
-from numafit.planner.controllers.additions import JOB_INDEX
 from numafit.planner.controllers.daemons import home_of
 from numafit.planner.controllers.drift import drift
+from numafit.planner.controllers.launchers import instance_of
 
 _ROLE_LABELS = (
-    *(volcano.TASK, ray.GROUP_LABEL, "training.kubeflow.org/replica-type", "training.kubeflow.org/job-role"),
+    *(volcano.TASK, ray.GROUP_LABEL, kubeflow.TYPE_LABEL, kubeflow.ROLE_LABEL),
     *(f"{job_set.PREFIX}replicatedjob-name", f"{job_set.PREFIX}job-index"),
 )
 
@@ -123,7 +124,9 @@ def _paired(running: Sequence[Pod], expanded: Sequence[Pod]) -> dict[str, Pod]:
 
 
 def _name(running: Pod) -> str:
-    """The name that it has in an expansion. In an indexed Job a random ending follows the index."""
+    """The name that it has in an expansion. A random ending follows a Job's index, and a virtual machine's name."""
+    if instance := instance_of(running):
+        return virt_launcher.POD_PREFIX + instance
     index = running.labels.get(JOB_INDEX)
     return f"{running.owner.removeprefix('Job/')}-{index}" if index else running.name
 
