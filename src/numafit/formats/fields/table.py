@@ -123,5 +123,6 @@ UNREAD_KINDS: dict[tuple[str, str], str] = {
     ("scheduling.koordinator.sh", "Reservation"): "no room is kept for it",
     ("config.koordinator.sh", "ClusterColocationProfile"): "a plan does not apply it; write its changes into the pods",
     ("scheduling.alibabacloud.com", "ResourcePolicy"): "nodes are not taken in its order; use preferred node affinity",
+    ("kubevirt.io", "VirtualMachineInstancePreset"): "a plan does not apply it; write its settings into the machines",
 }
 """Other kinds that steer their owner's scheduling, and what comes of passing over them."""

@@ -130,13 +130,9 @@ def _open(**rules: FieldRule) -> Part:
 
 
 _MANAGED = _open(spec=_open(managedBy=_ELSEWHERE, runPolicy=_open(managedBy=_ELSEWHERE)))
-_UNSIZED = Unmet("the containers that it adds are not counted")
 _RAY_CLUSTER = _open(managedBy=_ELSEWHERE)
-_GUEST = _open(
-    networks=_open(multus=Unmet("a device that its network needs is not counted; add it to domain.resources.limits")),
-    domain=_open(launchSecurity=Unmet("its device, node label and memory are not counted")),
-)
-_GUEST_TEMPLATE = _open(spec=_GUEST, metadata=_open(annotations=keyed({"hooks.kubevirt.io/hookSidecars": _UNSIZED})))
+_BINDING = Unmet("any container or memory that the interface's plugin adds is not counted")
+_GUEST_TEMPLATE = _open(spec=_open(domain=_open(devices=_open(interfaces=_open(binding=_BINDING)))))
 _MACHINE = _open(spec=_open(template=_GUEST_TEMPLATE))
 
 OPERATORS: dict[tuple[str, str], Part] = {
