@@ -116,14 +116,20 @@ def test_a_shortlist_never_leaves_the_best_node_out(fleet, pods, config, most_ch
     with (
         patch.object(search_module, "MANY_NODES", 0),
         patch.object(shortlist, "_MOST_CHANGED", most_changed),
+        patch.object(shortlist, "_LEADERS", rng.randint(1, 3)),
         patch.object(fragmentation, "is_small", lambda _: False),
     ):
-        check_index(fleet, replicas, config)
+        check_index(fleet, replicas, config, away=lambda: rng.choice((0, 0, 0, rng.getrandbits(len(fleet)))))
 
 
-def check_index(fleet, pods, config):
+def check_index(fleet, pods, config, away=int):
+    """`away` gives a bit for each node that is missing when the next pod comes."""
     cluster = planner_with(*fleet, config=config).cluster
+    nodes = [entry.node for entry in cluster.ledger.arrays.entries]
     for each in map(read_pod, pods):
+        missing = away()
+        for number, one in enumerate(nodes):
+            cluster.ledger.set_node(one.name, None if missing >> number & 1 else one)
         search, ranked = Search(Filters(cluster.ledger, cluster.config, each)), []
         for column, entry in enumerate(search.arrays.entries):
             if isinstance(search.filters.check(entry), Fit):
@@ -138,7 +144,7 @@ def check_index(fleet, pods, config):
             cluster.ledger.place(each, choice.entry.name, choice.fit.placement)
         else:
             assert not ranked
-            assert sum(group.count for group in diagnose(search)) == len(fleet)
+            assert sum(group.count for group in diagnose(search)) == len(fleet) - missing.bit_count()
 
 
 def test_a_very_wide_node_beside_many_narrow_ones_changes_no_outcome():

@@ -53,6 +53,10 @@ class Ledger:
     @property
     def arrays(self) -> Arrays:
         """The index, brought up to date."""
+        self.refresh()
+        return self._arrays
+
+    def refresh(self) -> None:
         self._refresh_columns()
         if self._dirty:
             self._arrays.update(entry for entry in self._dirty if entry.node)
@@ -61,7 +65,6 @@ class Ledger:
             for index in self._demands.values():
                 index.stale.update(self._dirty)
             self._dirty.clear()
-        return self._arrays
 
     def evictable(self, highest: float) -> Evictable:
         """What evicting the pods of a priority up to `highest` could free, brought up to date."""
@@ -272,7 +275,8 @@ class Ledger:
     def _refresh_columns(self) -> None:
         if self._members_changed:
             self._evictable.clear()
-            self._arrays.rearrange([self.entries[name] for name in sorted(self.entries) if self.entries[name].node])
+            nodes = [self.entries[name] for name in sorted(self.entries) if self.entries[name].node]
+            self.shortlists.rearrange(self._arrays.rearrange(nodes))
         if self._nodes_changed:
             self._constraints.set_nodes([entry.node for entry in self._arrays.entries if entry.node])
         self._members_changed = self._nodes_changed = False

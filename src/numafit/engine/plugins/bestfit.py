@@ -5,7 +5,7 @@ import numpy as np
 from numafit.engine.kubelet import UNKNOWN_MEMORY
 from numafit.engine.plugins.base import Arguments, Plugin
 from numafit.engine.search.index.arrays import Floats
-from numafit.engine.search.index.sites import Sites
+from numafit.engine.search.index.sites import ScoreContext, Sites
 from numafit.model.errors import InputError, shown
 from numafit.model.resources import CPU, MEMORY
 
@@ -18,6 +18,9 @@ class BestFit(Plugin):
             raise InputError(f"bestfit.strategy is {shown(strategy)}; write pack or spread")
         self._spread = strategy == "spread"
         self._counts_devices = arguments.flag("bestfit.devices")
+
+    def basis(self, context: ScoreContext) -> object:
+        return self, *map(context.arrays.scale, (CPU, MEMORY, *context.devices))
 
     def cost(self, sites: Sites) -> Floats | None:
         if not self._weight:

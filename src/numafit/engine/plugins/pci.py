@@ -3,6 +3,9 @@
 A pod with claims goes where it leaves the most whole groups of devices free.
 """
 
+from functools import reduce
+from operator import add
+
 import numpy as np
 from msgspec import structs
 
@@ -37,7 +40,9 @@ class Pci(Plugin):
         devices = sites.context.devices + (CLAIMABLE,) * (CLAIMABLE in sites.context.arrays.grids and not self._counted)
         if not (self._weight and devices) or any(name in devices for name, _ in sites.context.request.total):
             return None
-        node = sum((np.maximum(sites.node_free(name), 0) for name in devices), np.zeros(len(sites)))
-        cell = np.minimum(node, sum((sites.free(name) for name in devices), np.zeros(len(sites))))
+        node: Floats = reduce(add, [np.maximum(sites.node_free(name), 0) for name in devices])
+        if not node.any():
+            return node
+        cell = np.minimum(node, reduce(add, map(sites.free, devices)))
         points: Floats = _ON_THE_NODE * (node > 0) + _IN_THE_CELL * cell / (cell + 1) + _NODE_COUNT * node / (node + 1)
         return self._weight * points

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from numafit.model.resources import CPU, MEMORY, PODS
 Floats: TypeAlias = NDArray[np.float64]  # exact up to 8 PiB, and scorers need no conversion
 Ints: TypeAlias = NDArray[np.intp]
 Bools: TypeAlias = NDArray[np.bool_]
+_Scalar = TypeVar("_Scalar", bound=np.generic)
 
 # Grids beside the resources' own.
 POOL = "shared pool"  # row 0 has all CPUs that are not exclusive, on a pin node
@@ -49,7 +50,7 @@ class Arrays:
         self.awaiting_report: Bools = np.zeros(0, np.bool_)
         self.writes = 0
         self.written: Ints = np.zeros(0, np.intp)  # for each column, `writes` when it last changed
-        self.layout = 0  # grows when the columns, or the sizes that scores are scaled by, have changed
+        self.layout = 0  # grows when the columns have changed
         self._largest_cell: dict[str, Floats] = {}
         self._scales: dict[str, float] = {}
         self._sizes_changed = False
@@ -79,37 +80,30 @@ class Arrays:
             self._scales[resource] = float(sizes[sizes < UNKNOWN_MEMORY / 2].max(initial=1))
         return self._scales[resource]
 
-    def rearrange(self, entries: list[NodeInfo]) -> None:
-        """Change the set of nodes. New ones must be updated afterwards."""
-        old = np.array([entry.column for entry in entries], np.intp)
-        kept = np.flatnonzero(old >= 0)
-
-        def moved(array: NDArray[np.generic]) -> NDArray[np.generic]:
-            result = np.zeros((*array.shape[:-1], len(entries)), array.dtype)
-            result[..., kept] = array[..., old[kept]]
-            return result
-
+    def rearrange(self, entries: list[NodeInfo]) -> Ints:
+        """Change the set of nodes, and return their earlier columns. New ones have -1, and must be updated next."""
+        before = np.array([entry.column for entry in entries], np.intp)
         for arrays in (self.grids, self.allocatable, self._largest_cell):
-            arrays.update({key: np.asarray(moved(array), np.float64) for key, array in arrays.items()})
-        self.traits, self.cell_count, self.equivalence_class = (
-            np.asarray(moved(array), np.intp) for array in (self.traits, self.cell_count, self.equivalence_class)
+            arrays.update({key: moved(array, before) for key, array in arrays.items()})
+        self.traits, self.cell_count, self.equivalence_class, self.written = (
+            moved(array, before) for array in (self.traits, self.cell_count, self.equivalence_class, self.written)
         )
-        self.roomiest_cell = np.asarray(moved(self.roomiest_cell), np.float64)
-        self.awaiting_report = np.asarray(moved(self.awaiting_report), np.bool_)
+        self.roomiest_cell = moved(self.roomiest_cell, before)
+        self.awaiting_report = moved(self.awaiting_report, before)
         for entry in set(self.entries) - set(entries):
             entry.column = -1
             self._kinds.pop(entry, None)
             self._classes.leave(entry)
         for column, entry in enumerate(entries):
             entry.column = column
-        self.entries, self.written, self.layout = entries, np.zeros(len(entries), np.intp), self.layout + 1
-        self._sizes_changed = True
+        self.entries, self._sizes_changed, self.layout = entries, True, self.layout + 1
+        return before
 
     def update(self, entries: Iterable[NodeInfo]) -> None:
         for entry in entries:
             self._write(entry)
         if self._sizes_changed:
-            self._sizes_changed, self.layout = False, self.layout + 1
+            self._sizes_changed = False
             self._scales.clear()
             for resource, sizes in list(self.allocatable.items()):  # one that no node has must not count in a score
                 if resource not in (CPU, MEMORY, PODS) and not sizes.any():
@@ -172,6 +166,13 @@ class Arrays:
         grid = np.full((rows, columns), -1.0)
         grid[0] = 0
         return grid
+
+
+def moved(array: NDArray[_Scalar], before: Ints) -> NDArray[_Scalar]:
+    """Each column from where it was `before`, and zeros for -1."""
+    result, (kept,) = np.zeros((*array.shape[:-1], len(before)), array.dtype), (before >= 0).nonzero()
+    result[..., kept] = array[..., before[kept]]
+    return result
 
 
 def _spare(state: NodeState | None, unrequested: float) -> float:
