@@ -6,9 +6,10 @@ import pytest
 
 from numafit.kube import client as client_module
 from numafit.kube.client import connect
-from numafit.kube.resources import Resource
+from numafit.kube.resources import PODS, Resource
 from numafit.kube.watch import Watch
 from tests.support.controlplane import schemaless_crd, wait_for
+from tests.support.manifests import pod
 
 MAPS = Resource("v1", "ConfigMap", "configmaps")
 
@@ -164,3 +165,26 @@ async def test_a_required_kind_that_is_forbidden_is_never_synced(proxy):
     async with watching(proxy) as (watch, _):
         await until(lambda: listings(proxy) > 1)
         assert not watch.synced.is_set()
+
+
+async def test_pods_come_whole_but_for_their_managed_fields(proxy, plane):
+    def create(name):
+        meta = {"generateName": name, "labels": {"test": tag}, "annotations": {"a": "b"}}
+        meta["ownerReferences"] = [{"apiVersion": "v1", "kind": "Node", "name": "a", "uid": "1"}]
+        stored = plane.api.create(pod() | {"metadata": meta})
+        del stored["metadata"]["managedFields"]
+        return stored
+
+    tag, seen = uuid.uuid4().hex[:8], []
+    listed = create("listed-")
+    async with connect(proxy.kubeconfig()) as client:
+        watch = Watch(client, PODS, seen.append, seen.append, params={"labelSelector": f"test={tag}"})
+        task = asyncio.create_task(watch.run())
+        while not proxy.injected["expire"]:
+            await until(proxy.watching)
+            proxy.break_watches("expire")
+        await until(lambda: listings(proxy) == 2 and watch.connected)
+        watched = create("watched-")
+        await until(lambda: len(seen) == 2)
+        task.cancel()
+    assert seen == [listed, watched]

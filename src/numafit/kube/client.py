@@ -16,6 +16,7 @@ from yarl import URL
 from numafit.kube.credentials import Credentials, Headers, load_credentials
 from numafit.kube.poster import Poster
 from numafit.kube.resources import Resource
+from numafit.kube.shapes import page_decoder
 from numafit.model.errors import NumafitError
 
 Object: TypeAlias = dict[str, Any]
@@ -31,6 +32,7 @@ _TO_SEND = 0.001  # seconds; a request takes a few turns of the event loop to le
 _TIMEOUT = aiohttp.ClientTimeout(total=30)
 _THROTTLED_TRIES = 10
 _LONGEST_RETRY_AFTER = 30
+_WHOLE = msgspec.json.Decoder(dict[str, Any])
 _BROKEN = (aiohttp.ClientError, OSError, TimeoutError)
 
 
@@ -79,12 +81,15 @@ class Client:
         return _decode(await self.send("POST", path, body))
 
     async def post(self, path: str, body: Object) -> None:
-        """As `create`, at half the cost, for what is sent for every pod."""
+        await self.write("POST", path, body)
+
+    async def write(self, method: str, path: str, body: Object, content_type: str = JSON) -> None:
+        """As `send`, at half the cost, for what is sent for every pod and whose reply is not needed."""
         if not self.credentials.proxy:
             identity = await self._identity()
             try:
                 async with asyncio.timeout(_TIMEOUT.total):
-                    reply = await self._poster.post(path, msgspec.json.encode(body), identity)
+                    reply = await self._poster.send(method, path, msgspec.json.encode(body), content_type, identity)
             except _BROKEN as error:
                 raise self._no_reply(error) from None
             if reply.status < 300:
@@ -93,7 +98,7 @@ class Client:
                 raise _refusal(reply.status, reply.body)
             if reply.status == 429:
                 await _wait_out(reply.retry_after)
-        await self.send("POST", path, body)
+        await self.send(method, path, body, content_type)
 
     async def replace(self, path: str, body: Object | bytes, content_type: str = JSON) -> Object:
         return _decode(await self.send("PUT", path, body, content_type))
@@ -108,7 +113,7 @@ class Client:
 
     async def delete(self, path: str, uid: str = "") -> None:
         """With a UID, a newer object of the same name is spared, and the reply is 409."""
-        await self.send("DELETE", path, {"preconditions": {"uid": uid}} if uid else None)
+        await self.write("DELETE", path, {"preconditions": {"uid": uid}} if uid else {})
 
     async def pages(
         self, resource: Resource, namespace: str = "", params: Params | None = None
@@ -119,7 +124,7 @@ class Client:
         fetching = asyncio.create_task(self.send("GET", path, params=query))
         try:
             while True:
-                page = _decode(await fetching)
+                page = _decode(await fetching, page_decoder(resource))
                 if token := page["metadata"].get("continue"):  # the server prepares the next while this one is read
                     fetching = asyncio.create_task(self.send("GET", path, params=query | {"continue": token}))
                     await asyncio.sleep(_TO_SEND)
@@ -266,9 +271,9 @@ async def _wait_out(retry_after: str) -> None:
     await asyncio.sleep(min(int(retry_after), _LONGEST_RETRY_AFTER) if retry_after.isdecimal() else 1)
 
 
-def _decode(data: bytes) -> Object:
+def _decode(data: bytes, decoder: msgspec.json.Decoder[Object] = _WHOLE) -> Object:
     try:
-        return msgspec.json.decode(data, type=dict)
+        return decoder.decode(data)
     except msgspec.DecodeError:
         raise ApiError(502, "", f"the reply {data[:80]!r} is not from Kubernetes; check the server's address") from None
 

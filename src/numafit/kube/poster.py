@@ -1,4 +1,4 @@
-"""Bare HTTP/1.1 POSTs on kept connections. Through aiohttp, a pod's Binding and Event cost more than its decision."""
+"""Bare HTTP/1.1 writes on kept connections. Through aiohttp, a pod's Binding and Event cost more than its decision."""
 
 import asyncio
 import ssl
@@ -24,13 +24,13 @@ class Poster:
         self._credentials, self._server = credentials, URL(credentials.server, encoded=True)
         self._idle: list[_Connection] = []
 
-    async def post(self, path: str, data: bytes, identity: Headers) -> Reply:
+    async def send(self, method: str, path: str, data: bytes, content_type: str, identity: Headers) -> Reply:
         """Raises OSError if no reply comes."""
         server = self._server
         authorization = "".join([f"{name}: {value}\r\n" for name, value in identity])
         head = (
-            f"POST {server.raw_path.rstrip('/')}{path} HTTP/1.1\r\nHost: {server.raw_authority}\r\n{authorization}"
-            "User-Agent: numafit\r\nAccept: application/json\r\nContent-Type: application/json\r\n"
+            f"{method} {server.raw_path.rstrip('/')}{path} HTTP/1.1\r\nHost: {server.raw_authority}\r\n{authorization}"
+            f"User-Agent: numafit\r\nAccept: application/json\r\nContent-Type: {content_type}\r\n"
             f"Content-Length: {len(data)}\r\n\r\n"
         )
         connection = self._kept() or await self._connect()

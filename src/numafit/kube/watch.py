@@ -11,20 +11,13 @@ import msgspec
 
 from numafit.kube.client import ApiError, Client, Object, Params, backoff
 from numafit.kube.resources import Resource
+from numafit.kube.shapes import WatchEvent, event_decoder
 from numafit.model.errors import NumafitError
 
 log = logging.getLogger(__name__)
 
 _ABSENT_POLL = 3.0  # seconds between looks for a CRD that is not installed
 _SHORTEST_STREAM = 1.0  # a server that hangs up sooner is not asked again at once
-
-
-class _Event(msgspec.Struct):
-    type: str
-    object: Object
-
-
-_decode_events = msgspec.json.Decoder(_Event).decode_lines
 
 
 class Watch:
@@ -148,11 +141,11 @@ class Watch:
         silence = lifetime + min(self._period, 5)
         async with aclosing(self._client.stream(self.resource.path(), params, silence)) as stream:
             async for lines in stream:
-                for event in _decode_events(lines):
+                for event in event_decoder(self.resource).decode_lines(lines):
                     self._handle(event)
         self.connected = True
 
-    def _handle(self, event: _Event) -> None:
+    def _handle(self, event: WatchEvent[Object]) -> None:
         if event.type == "ERROR":
             raise ApiError.from_status(event.object)
         self._version, self.connected, self._complaint = event.object["metadata"]["resourceVersion"], True, ""

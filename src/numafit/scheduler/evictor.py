@@ -46,5 +46,5 @@ class Evictor:
             "metadata": {"uid": pod.uid},
             "status": {"conditions": [condition | {"lastTransitionTime": timestamp()}]},
         }
-        await self._client.send("PATCH", PODS.path(pod.name, pod.namespace, "status"), patch, STRATEGIC_PATCH)
+        await self._client.write("PATCH", PODS.path(pod.name, pod.namespace, "status"), patch, STRATEGIC_PATCH)
         await self._client.delete(PODS.path(pod.name, pod.namespace), pod.uid)

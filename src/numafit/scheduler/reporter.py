@@ -35,7 +35,7 @@ class Reporter:
         self._client, self._identity, self._still_waiting = client, identity, still_waiting
         self.urgent = WriteQueue()
         self._evictor = Evictor(client, self.urgent, eviction_failed)
-        self._routine = WriteQueue(gives_way=binding)
+        self._routine = WriteQueue(gives_way=lambda: binding() or self.urgent.busy)
         # The numbers in a refusal move with every pod that comes or goes, and that must not flood the API server.
         self._rewording = WriteQueue(gives_way=lambda: True)
         self.write_queues = (self.urgent, self._routine, self._rewording)
@@ -111,7 +111,7 @@ class Reporter:
                 "metadata": {"resourceVersion": pod.resource_version},
                 "status": {"conditions": [condition], "nominatedNodeName": verdict.nominated_node or None},
             }
-            await self._client.send("PATCH", PODS.path(pod.name, pod.namespace, "status"), patch, STRATEGIC_PATCH)
+            await self._client.write("PATCH", PODS.path(pod.name, pod.namespace, "status"), patch, STRATEGIC_PATCH)
             if verdict.message != pod.waiting_message:
                 self._event(pod, "Warning", "FailedScheduling", "Scheduling", verdict.message)
         if self._verdicts.get(uid) is verdict:

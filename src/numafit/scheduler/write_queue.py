@@ -29,6 +29,10 @@ class WriteQueue:
     def __len__(self) -> int:
         return len(self._queue)
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._writers)
+
     def put(self, key: Hashable, write: Write) -> None:
         if len(self._queue) >= CAPACITY and key not in self._queue:
             self.dropped += 1
