@@ -179,3 +179,12 @@ def test_a_preemptor_looks_at_other_room_once_its_eviction_is_answered(answer):
     elif answer == "refused":
         live.cluster.fail_eviction(live.cluster.pods["default/low"], live.now)
     assert live.bound(after=30 if answer == "none in time" else 1) == ["new"]
+
+
+def test_preemptors_that_await_their_evictions_do_not_hold_up_one_whose_victim_has_gone():
+    live = Live(*one_cell_nodes(50))
+    live.run(*(at(1, f"low-{number}") for number in range(50)))
+    victims = live.victims(*(at(9, f"new-{number}") for number in range(50)))
+    for victim in victims[:3]:
+        live.end(victim)
+        assert len(live.bound(after=0.05)) == 1

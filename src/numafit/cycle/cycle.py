@@ -22,6 +22,7 @@ from numafit.model.refusal import Reason
 
 _RETRY_AFTER = 60.0  # seconds, even if nothing seems to have changed
 _WAKE_SECONDS_PER_POD, _SLOWEST_WAKE = 0.004, 5.0  # so that churn cannot spend all our time on pods that wait
+_PASSED_OVER = 0.02  # of that, for a pod that is not tried
 _REJECTION_LASTS = 1.0  # seconds for which a live refusal also answers like pods, unless room appears
 _SLICE = 300  # steps after which a live search is deferred, so that other pods go on
 _PREEMPTING = FitError(Reason.PREEMPTING, "waiting for preempted pods to end")
@@ -99,6 +100,7 @@ class Cycle:
         if now < self._next_wake or not (cluster.room_changed or cluster.pods_changed):
             return
         room_changed, cluster.room_changed, cluster.pods_changed = cluster.room_changed, False, False
+        refused: float = len(queue.unschedulable) + len(self._delay.unanswered)
         if room_changed:
             self._timeouts.forget_idle()
             self._wakes += 1
@@ -106,11 +108,11 @@ class Cycle:
             # Otherwise each victim that goes has every other preemptor planned again.
             busy, nominated_to = cluster.awaiting_evictions(), cluster.ledger.nominated_to
             waiting = (*queue.unschedulable, *self._delay.unanswered)
-            queue.retry(uid for uid in waiting if nominated_to.get(uid) not in busy)
+            queue.retry(tried := [uid for uid in waiting if nominated_to.get(uid) not in busy])
+            refused = len(tried) + _PASSED_OVER * (len(waiting) - len(tried))
         else:
             queue.retry(uid for uid, wait in queue.unschedulable.items() if wait.pod.constraints.depends_on_pods)
         if self._live:
-            refused = len(queue.unschedulable) + len(self._delay.unanswered)
             self._next_wake = now + min(_SLOWEST_WAKE, _WAKE_SECONDS_PER_POD * refused)
 
     def _schedule(self, pod: Pod, now: float) -> Iterator[Decision]:

@@ -172,6 +172,8 @@ class Scheduler:
         for tick in count():
             await asyncio.sleep(_TICK)
             self.feed.heartbeats.expire()
+            if not self.feed.unlisted():  # or the next pod would wait for all that has changed since the last
+                self.cluster.ledger.refresh()
             if self.leading():
                 self._queues.flush(served := self.feed.watches[VOLCANO_QUEUES].served)
                 self._groups.flush(served)

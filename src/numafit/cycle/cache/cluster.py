@@ -277,7 +277,8 @@ class Cluster:
                 self.assumed.discard(uid)
                 self.queue.forget(uid)
         elif pod.node:
-            self._vacate(uid)
+            if old or host:
+                self._vacate(uid)
             self.ledger.place(pod, pod.node, pod.placement)
             self.pods_changed = True
             self._review(pod)

@@ -54,7 +54,7 @@ class Metadata(msgspec.Struct, rename="camel"):
 
 def epoch_seconds(time: datetime | None) -> float:
     """0 for no time. One typed without a zone is UTC, so that a plan is the same on every machine."""
-    return time.replace(tzinfo=time.tzinfo or UTC).timestamp() if time else 0.0
+    return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp() if time else 0.0
 
 
 def convert(value: object, target: type[T], path: str = "") -> T:

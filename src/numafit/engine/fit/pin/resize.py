@@ -1,6 +1,7 @@
 """Plans a pod that was resized in place again, on its node. It keeps what it has, and never loses its place."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from msgspec import structs
 
@@ -18,6 +19,7 @@ from numafit.model.resources import MEMORY
 _REMEDY = "make it smaller, or recreate it so that it is placed anew"
 
 
+@lru_cache(maxsize=4096)
 def outgrown(machine: Machine, placement: Placement, request: Request) -> bool:
     """Whether the placement was planned for a pod of another size."""
     way, total = placement.ways[0], dict(request.total)

@@ -91,12 +91,16 @@ class Evictable:
 
     def fewest(self, shortfall: Shortfall) -> Floats:
         """For each node, how many of them must go at least; infinite where all are not enough."""
-        counts = np.zeros(self.shape)
-        for key, short in shortfall.grids.items():
-            together, largest = self._gains[key] if key in self._gains else np.zeros((2, 1, 1))
-            np.maximum(counts, np.where(short > together, np.inf, np.ceil(short / np.maximum(largest, 1))), out=counts)
-        in_a_cell = np.where(shortfall.one_cell, counts[1:].min(axis=0, initial=np.inf), 0)
-        return np.where(np.isfinite(self.lowest_priority), np.maximum(counts[0], in_a_cell), np.inf)
+        (hosts,) = np.isfinite(self.lowest_priority).nonzero()
+        counts, fewest = np.zeros((self.shape[0], len(hosts))), np.full(self.shape[1], np.inf)
+        for key, grid in shortfall.grids.items():
+            if ((short := grid.take(hosts, axis=1)) > 0).any():
+                together, largest = self._gains[key].take(hosts, axis=2) if key in self._gains else np.zeros((2, 1, 1))
+                least = np.where(short > together, np.inf, np.ceil(short / np.maximum(largest, 1)))
+                np.maximum(counts, least, out=counts)
+        in_a_cell = np.where(shortfall.one_cell.take(hosts), counts[1:].min(axis=0, initial=np.inf), 0)
+        fewest[hosts] = np.maximum(counts[0], in_a_cell)
+        return fewest
 
     def _write(self, entry: NodeInfo) -> None:
         column = entry.column
