@@ -203,6 +203,20 @@ def test_a_network_s_resource_is_asked_for(written, home):
     assert compute(machine, network, key="limits")["example.com/vf"] == 1
 
 
+def test_a_network_that_the_files_lack_draws_a_warning():
+    machine = wired({"multus": {"networkName": "fast"}}, sriov={})
+    network = obj("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", "fast")
+    (warning,) = ask(node("a"), machine)["pods"][0]["warnings"]
+    assert "network 'fast' needs is not counted; add its NetworkAttachmentDefinition" in warning
+    assert not ask(node("a"), machine, network)["pods"][0].get("warnings")
+
+
+@pytest.mark.parametrize(("length", "label"), [(63, "a" * 63), (64, "a" * 54 + "-0098ba82")])
+def test_the_launcher_is_labelled_with_its_instance(length, label):
+    machine = vm() | {"metadata": {"name": "a" * length}}
+    assert expanded(machine)[-1]["metadata"]["labels"]["vmi.kubevirt.io/id"] == label
+
+
 def test_a_claimed_device_names_its_request():
     machine = wired({"resourceClaim": {"claimName": "nic", "requestName": "vf"}}, sriov={})
     machine["spec"]["template"]["spec"]["domain"]["devices"]["gpus"] = [

@@ -123,6 +123,7 @@ WRITTEN = {
     "numafit.io/scheduler-names": KeyMeaning("On that Lease: all the names that the scheduler takes."),
     markers.AGENT_DOWN: KeyMeaning("In a snapshot, on a NodeTopology whose agent's Lease has run out."),
     markers.NOTE: KeyMeaning("In a snapshot: how an object differs from the cluster's own."),
+    markers.NOT_COUNTED: KeyMeaning("On a pod that a plan makes: a warning that the real pod may ask for more."),
     markers.NOT_CREATED: KeyMeaning("On a pod that a plan makes although a cluster would not: the cause."),
 }
 """The keys that numafit writes."""

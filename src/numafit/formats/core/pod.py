@@ -11,7 +11,7 @@ from msgspec import Struct, field, structs
 from numafit.formats.annotations import placement as placement_format
 from numafit.formats.annotations.dialects import koordinator, native, read_alignment, read_foreign_placement, volcano
 from numafit.formats.annotations.gangs import group_of, read_gang
-from numafit.formats.annotations.markers import NOT_CREATED
+from numafit.formats.annotations.markers import NOT_COUNTED, NOT_CREATED
 from numafit.formats.annotations.moves import read_move_policy, read_moved
 from numafit.formats.annotations.placement import POLICY_MET
 from numafit.formats.core.constraints import read_constraints
@@ -168,6 +168,7 @@ def _read_template(document: Document, name: str, namespace: str, resize: str) -
         move, problem = MovePolicy.NEVER, Refusal(Reason.INVALID, "{detail}", detail=str(error))
     request = shared(request)
     unmet += _unmet_resources(request)
+    notes = (*(str(each) for each in unmet if not each.rule.waits), annotations.get(NOT_COUNTED))
     owner = next((f"{ref.kind}/{ref.name}" for ref in meta.owner_references if ref.controller), "")
     return Pod(
         uid="",
@@ -179,7 +180,7 @@ def _read_template(document: Document, name: str, namespace: str, resize: str) -
         claims=read_pod_claims(document) if document["spec"].get("resourceClaims") else (),
         dialect=dialect,
         problem=problem,
-        notes=tuple(dict.fromkeys(str(each) for each in unmet if not each.rule.waits)) if unmet else (),
+        notes=tuple(dict.fromkeys(filter(None, notes))),
         scheduler=sys.intern(spec.scheduler_name),
         priority=spec.priority,
         priority_class=spec.priority_class_name,

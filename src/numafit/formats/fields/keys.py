@@ -2,7 +2,7 @@
 
 from numafit.formats.annotations.dialects import ack, koordinator, native, volcano
 from numafit.formats.annotations.gangs import COSCHEDULING_GROUP
-from numafit.formats.annotations.markers import NOT_CREATED
+from numafit.formats.annotations.markers import NOT_COUNTED, NOT_CREATED
 from numafit.formats.annotations.moves import MOVED
 from numafit.formats.annotations.placement import ANNOTATION as PLACEMENT
 from numafit.formats.fields.rules import FieldRule, Handling, Part, Unmet, each, keyed
@@ -58,7 +58,8 @@ _BIND_POLICY = Unmet(
 )
 
 POD_KEYS = keyed(
-    dict.fromkeys((native.POLICY, native.BIND, native.SMT, native.ISOLATED, PLACEMENT, NOT_CREATED), READ),
+    dict.fromkeys((native.POLICY, native.BIND, native.SMT, native.ISOLATED, PLACEMENT), READ),
+    dict.fromkeys((NOT_CREATED, NOT_COUNTED), READ),
     dict.fromkeys((native.LEND, native.INTERRUPTS, native.APART), READ),
     dict.fromkeys((MIRROR, COSCHEDULING_GROUP, native.MOVE, MOVED), READ),
     dict.fromkeys((volcano.POLICY, volcano.GROUP, volcano.TASK, volcano.QUEUE, volcano.PREEMPTABLE), READ),

@@ -7,5 +7,8 @@ from numafit.formats.core.pod import DEFAULT_NAMESPACE
 
 def sha1_key(namespace: str, name: str) -> str:
     """It must be the controller's own, or the running pods of a group would repel its new ones."""
-    text = f"{namespace or DEFAULT_NAMESPACE}/{name}"
+    return sha1_of(f"{namespace or DEFAULT_NAMESPACE}/{name}")
+
+
+def sha1_of(text: str) -> str:
     return sha1(text.encode(errors="replace"), usedforsecurity=False).hexdigest()

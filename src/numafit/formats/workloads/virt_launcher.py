@@ -8,9 +8,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
+from numafit.formats.annotations.markers import NOT_COUNTED
 from numafit.formats.core.pod import DEFAULT_NAMESPACE
 from numafit.formats.kinds import Kind, describe
 from numafit.formats.parsing.schema import Document, Metadata, at, convert, text_of
+from numafit.formats.workloads.keys import sha1_of
 from numafit.formats.workloads.parts import (
     Manifest,
     PodTemplate,
@@ -23,10 +25,10 @@ from numafit.formats.workloads.parts import (
 from numafit.formats.workloads.pod_affinity import REQUIRED, with_term
 from numafit.formats.workloads.virt_instance import GuestInstance, GuestSpec
 from numafit.formats.workloads.virt_sizes import guest_sizes
-from numafit.model.errors import InputError
+from numafit.model.errors import InputError, shown
 from numafit.model.resources import CPU, MEMORY, format_amount
 
-SCHEDULABLE = "kubevirt.io/schedulable"
+SCHEDULABLE, INSTANCE_ID = "kubevirt.io/schedulable", "vmi.kubevirt.io/id"
 FEATURE, RESERVATION = "cpu-feature.node.kubevirt.io/", "pr.kubevirt.io/"
 POD_PREFIX, STATE_CLAIM, GUEST_CONTAINER = "virt-launcher-", "persistent-state-for-", "compute"
 NETWORK: Kind = ("k8s.cni.cncf.io", "NetworkAttachmentDefinition")
@@ -69,7 +71,8 @@ def instance(document: Document, surroundings: Surroundings) -> Iterator[Manifes
     spec = structs.replace(found.spec, architecture=found.spec.architecture or _usual_architecture(surroundings))
     installed, hooks = surroundings.has_label(SCHEDULABLE), _hooks(meta)
     requests, limits, guaranteed = at("spec.domain", guest_sizes, spec, _EVEN_CPUS in meta.annotations)
-    limits = {**Counter(_passed_devices(spec, namespace, surroundings)), **limits}
+    networks = [(name, _network(name, namespace, surroundings)) for name in _network_names(spec)]
+    limits = {**Counter(_passed_devices(spec, [each for _, each in networks if each])), **limits}
     if installed:
         requests[_STORAGE] = requests.get(_STORAGE, 0) + _LOGS
         limits |= {_STORAGE: limits[_STORAGE] + _LOGS} if _STORAGE in limits else {}
@@ -92,8 +95,15 @@ def instance(document: Document, surroundings: Surroundings) -> Iterator[Manifes
         "volumes": [{"name": name, "persistentVolumeClaim": {"claimName": claim}} for name, claim in claims.items()],
     }
     host = spec.hostname or meta.name.partition(".")[0][:63]
-    labels = {"kubevirt.io": "virt-launcher", "vm.kubevirt.io/name": host} | reserved
-    yield pod(found, POD_PREFIX + meta.name, PodTemplate(own, meta), labels)
+    labels = {"kubevirt.io": "virt-launcher", "vm.kubevirt.io/name": host, INSTANCE_ID: _label_for(meta.name)}
+    unknown = ", ".join(dict.fromkeys(shown(name) for name, each in networks if each is None))
+    note = f"any device that the network {unknown} needs is not counted; add its {NETWORK[1]} to the files"
+    marks = {NOT_COUNTED: note} if unknown else {}
+    yield pod(found, POD_PREFIX + meta.name, PodTemplate(own, meta), labels | reserved, marks)
+
+
+def _label_for(name: str) -> str:
+    return name if len(name) <= 63 else f"{name[:54]}-{sha1_of(name)[:8]}"
 
 
 def _usual_architecture(surroundings: Surroundings) -> str:
@@ -137,15 +147,22 @@ def _keeps_state(spec: GuestSpec) -> bool:
     return bool(tpm and tpm.enabled and tpm.persistent) or spec.domain.firmware.bootloader.efi.persistent
 
 
-def _passed_devices(spec: GuestSpec, namespace: str, surroundings: Surroundings) -> Iterator[str]:
+def _network_names(spec: GuestSpec) -> list[str]:
+    return [each.multus.network_name for each in spec.networks if each.multus and each.multus.network_name]
+
+
+def _network(written: str, namespace: str, surroundings: Surroundings) -> Document | None:
+    home, _, name = written.rpartition("/")
+    return surroundings.find(NETWORK, home or namespace, name)
+
+
+def _passed_devices(spec: GuestSpec, networks: list[Document]) -> Iterator[str]:
     devices = spec.domain.devices
     yield from (each.device_name for each in (*devices.gpus, *devices.host_devices) if each.device_name)
-    for network in spec.networks:
-        home, _, name = network.multus.network_name.rpartition("/") if network.multus else ("", "", "")
-        if name and (found := surroundings.find(NETWORK, home or namespace, name)):
-            meta = at(describe(found), convert, found["metadata"], Metadata, "metadata")
-            if resource := text_of(meta.annotations.get("k8s.v1.cni.cncf.io/resourceName")):
-                yield resource
+    for found in networks:
+        meta = at(describe(found), convert, found["metadata"], Metadata, "metadata")
+        if resource := text_of(meta.annotations.get("k8s.v1.cni.cncf.io/resourceName")):
+            yield resource
 
 
 def _device_claims(spec: GuestSpec) -> list[Manifest]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import structs
 
-from numafit.formats.workloads.virt_launcher import RESERVATION
+from numafit.formats.workloads.virt_launcher import INSTANCE_ID, RESERVATION
 from numafit.model.constraints import Constraints, PodSelector, PodTerm, Selector, Spread, Toleration
 from numafit.model.owners import TEMPLATE_HASH
 from numafit.model.pod import Pod
@@ -16,7 +16,7 @@ _OWN_LABELS = (
     *(TEMPLATE_HASH, "controller-revision-hash", "job-name", "batch.kubernetes.io/", "apps.kubernetes.io/"),
     *("statefulset.kubernetes.io/", "leaderworkerset.sigs.k8s.io/", "jobset.sigs.k8s.io/", "volcano.sh/", "ray.io/"),
     *("training.kubeflow.org/", "kubevirt.io", "vm.kubevirt.io/", "controller-uid", "pod-template-generation"),
-    RESERVATION,
+    *(RESERVATION, INSTANCE_ID),
 )
 
 
