@@ -33,21 +33,26 @@ def settle(
         state = structs.replace(state, follows=False)
     running = [pod for pod in report.pods if pod.uid not in ended]
     uncounted: list[Placement] = []  # most holdings do not depend on the state, and are added to it together
+
+    def counted() -> NodeState:
+        nonlocal state
+        state = state.holding_all(uncounted)
+        uncounted.clear()
+        return state
+
     for reported in running:
         resident = residents.get(reported.uid)
-        if uncounted and not (_stands_alone(machine, resident) and resident and resident.placement):
-            state, uncounted = state.holding_all(uncounted), []
-        uncounted.append(holdings.setdefault(reported.uid, _as_reported(state, reported, resident)))
-    state, uncounted = state.holding_all(uncounted), []
+        before = state if resident and resident.placement and _stands_alone(machine, resident) else counted()
+        uncounted.append(holdings.setdefault(reported.uid, _as_reported(before, reported, resident)))
+    state = counted()
     if report.memory_cells and len(running) == len(report.pods):
         state = structs.replace(state, books=state.books.corrected(report.memory_cells))
     # Known placements go first, so that a guess for another scheduler's pod steers around them.
     unreported = [resident for uid, resident in residents.items() if uid not in holdings]
     for resident in sorted(unreported, key=lambda resident: _planned(empty.machine, resident) is None):
-        if uncounted and not _stands_alone(machine, resident):
-            state, uncounted = state.holding_all(uncounted), []
-        uncounted.append(holdings.setdefault(resident.pod.uid, expected_holding(state, resident)))
-    return holdings, state.holding_all(uncounted)
+        before = counted() if uncounted and not _stands_alone(machine, resident) else state
+        uncounted.append(holdings.setdefault(resident.pod.uid, expected_holding(before, resident)))
+    return holdings, counted()
 
 
 def _stands_alone(machine: Machine, resident: PodInfo | None) -> bool:
