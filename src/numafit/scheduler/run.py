@@ -14,6 +14,7 @@ from numafit.kube.client import Client, connect
 from numafit.kube.leases import Election
 from numafit.kube.resources import PODS
 from numafit.scheduler.configfile import ConfigFile
+from numafit.scheduler.heap import trim_heap
 from numafit.scheduler.hooks import start_hooks
 from numafit.scheduler.scheduler import Scheduler
 from numafit.scheduler.settings import Settings
@@ -56,7 +57,8 @@ async def run(settings: Settings) -> None:
             chores = []
             if settings.hooks:
                 chores += await start_hooks(settings.hooks, servers, client, scheduler, settings.names, namespace)
-            chores += [scheduler.feed.run(), scheduler.keep_time(), *([_reload(file, scheduler)] if file else [])]
+            chores += [scheduler.feed.run(), scheduler.keep_time(), trim_heap()]
+            chores += [_reload(file, scheduler)] if file else []
             async with asyncio.TaskGroup() as tasks:
                 running = [tasks.create_task(chore) for chore in (*chores, _serve(scheduler, election))]
                 await stopping.wait()
