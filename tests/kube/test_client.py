@@ -1,13 +1,16 @@
 import asyncio
+import gc
 import json
 import shutil
+import ssl
 import subprocess
 import sys
 import time
 
 import pytest
+import uvloop
 
-from numafit.kube import credentials
+from numafit.kube import credentials, poster
 from numafit.kube.client import ApiError, connect
 from numafit.kube.credentials import load_credentials
 from numafit.kube.resources import NAMESPACES
@@ -34,6 +37,25 @@ async def test_a_write_with_no_reply_is_uncertain_and_not_sent_again(proxy, verb
         with pytest.raises(ApiError) as caught:
             await getattr(client, verb)(NAMESPACES.path(), FRESH)
     assert (caught.value.uncertain, len(proxy.requests)) == (True, 1)
+
+
+def test_a_connection_that_was_idle_too_long_is_freed_without_a_collection(plane, monkeypatch):
+    def tls_sessions():
+        return sum(type(each) is ssl.SSLObject for each in gc.get_objects())
+
+    async def growth():
+        async with connect(plane.kubeconfig) as client:
+            before = tls_sessions()
+            for _ in range(6):
+                await client.post(NAMESPACES.path(), FRESH)
+            return tls_sessions() - before
+
+    monkeypatch.setattr(poster, "_LONGEST_IDLE", 0)
+    gc.disable()
+    try:
+        assert uvloop.run(growth()) == 1
+    finally:
+        gc.enable()
 
 
 async def test_waits_as_long_as_a_429_asks(proxy):

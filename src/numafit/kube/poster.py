@@ -82,7 +82,7 @@ class _Connection(asyncio.Protocol):
     def ask(self, request: bytes) -> asyncio.Future[Reply]:
         self._reply, self._body, self._retry_after = asyncio.get_running_loop().create_future(), b"", ""
         if self.transport.is_closing():
-            self.connection_lost(None)
+            self._fail(None)
         else:
             self.transport.write(request)
         return self._reply
@@ -91,6 +91,10 @@ class _Connection(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._fail(exc)
+        del self._parser  # it refers back, so the TLS buffers would stay until a full collection
+
+    def _fail(self, exc: Exception | None) -> None:
         if self._reply and not self._reply.done():
             self._reply.set_exception(ConnectionError(str(exc or "the server closed the connection")))
 
@@ -98,7 +102,7 @@ class _Connection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            self.connection_lost(error)
+            self._fail(error)
             self.transport.abort()
 
     def on_header(self, name: bytes, value: bytes) -> None:
