@@ -38,6 +38,7 @@ class Evictor:
             "metadata": {"name": pod.name, "namespace": pod.namespace},
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         }
+        # Not `post`, which would wait out the 429 by which a budget refuses.
         await self._client.create(PODS.path(pod.name, pod.namespace, "eviction"), eviction)
 
     async def _delete(self, pod: Pod, reason: str, message: str) -> None:

@@ -83,7 +83,7 @@ def stateful_set(document: Document, _: Surroundings) -> Iterator[Manifest]:
     template = without_volumes(spec.template, spec.volume_claim_templates)
     for index in range(spec.ordinals.start, spec.ordinals.start + spec.replicas):
         name = f"{found.metadata.name}-{index}"
-        labels = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(index)}
+        labels = ordinal_labels(name, index)
         volumes = yield from own_claims(found.metadata, name, spec.volume_claim_templates)
         yield pod(found, name, template, labels, gang, with_volumes(template, volumes))
 
@@ -103,11 +103,20 @@ def job(document: Document, _: Surroundings) -> Iterator[Manifest]:
     left = spec.parallelism if spec.completions is None else spec.completions - found.status.succeeded
     count = 0 if spec.suspend or found.status.ended else min(spec.parallelism, left)
     check_replicas(count, "spec.parallelism")
-    labels = dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), found.metadata.name)
+    labels = job_labels(found.metadata.name)
     gang = yield from _own_group(found)
     for index in range(count):
         indexed = {JOB_INDEX: str(index)} if spec.completion_mode == "Indexed" else {}
         yield pod(found, f"{found.metadata.name}-{index}", spec.template, labels | indexed, gang)
+
+
+def ordinal_labels(name: str, index: int) -> dict[str, str]:
+    """What a StatefulSet gives each of its pods."""
+    return {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(index)}
+
+
+def job_labels(name: str) -> dict[str, str]:
+    return dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), name)
 
 
 def _own_group(workload: _Workload) -> Generator[Manifest, None, Document]:

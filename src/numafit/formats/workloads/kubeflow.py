@@ -10,6 +10,7 @@ from numafit.formats.annotations.dialects import volcano
 from numafit.formats.annotations.markers import NOT_CREATED
 from numafit.formats.core.request import Resources
 from numafit.formats.parsing.schema import Document, convert
+from numafit.formats.workloads.builtin import job_labels
 from numafit.formats.workloads.min_resources import first, least_resources, min_resources
 from numafit.formats.workloads.parts import (
     CannotExpand,
@@ -175,9 +176,7 @@ def _mpi_operator(job: _KubeflowJob, group: Manifest | None, pods: list[Manifest
         if rank >= 0:
             labels[_INDEX] = str(rank)
     # A Job stands between the operator and its launcher.
-    launcher["metadata"]["labels"] |= dict.fromkeys(
-        ("job-name", "batch.kubernetes.io/job-name"), launcher["metadata"]["name"]
-    )
+    launcher["metadata"]["labels"] |= job_labels(launcher["metadata"]["name"])
     if group is None:
         return
     gang = group["spec"]

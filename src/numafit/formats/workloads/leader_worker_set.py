@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field
 from numafit.formats.annotations.dialects import native, volcano
 from numafit.formats.annotations.markers import NOT_CREATED
 from numafit.formats.parsing.schema import Document, Metadata, convert, texts
+from numafit.formats.workloads.builtin import ordinal_labels
 from numafit.formats.workloads.keys import sha1_key
 from numafit.formats.workloads.min_resources import min_resources, requests_alone
 from numafit.formats.workloads.parts import (
@@ -98,7 +99,8 @@ def leader_worker_set(document: Document, _: Surroundings) -> Iterator[Manifest]
             gang |= {volcano.GROUP: f"{leader}-lws", native.WITHIN: wishes[EXCLUSIVE]}
         for worker in range(group.size):
             name, template = (f"{leader}-{worker}", working) if worker else (leader, leading)
-            labels = _labels(meta, group, index, worker) | {"statefulset.kubernetes.io/pod-name": name}
+            ordinal = worker or index  # the leaders are one StatefulSet
+            labels = _labels(meta, group, index, worker) | ordinal_labels(name, ordinal)
             volumes = yield from own_claims(meta, name, claims)
             spec: dict[str, Any] = template.spec | with_volumes(template, volumes)
             if (domain := wishes.get(EXCLUSIVE)) and not worker:
@@ -117,7 +119,6 @@ def _labels(meta: Metadata, group: _GroupTemplate, index: int, worker: int) -> d
         f"{PREFIX}group-index": str(index),
         WORKER_INDEX: str(worker),
         GROUP_KEY: sha1_key(meta.namespace, leader),
-        "apps.kubernetes.io/pod-index": str(worker or index),  # the leaders are one StatefulSet
     }
     if (part := _subgroup(group, worker)) is not None:
         labels |= {f"{PREFIX}subgroup-index": str(part), _SUBGROUP_KEY: sha1_key(leader, str(part))}

@@ -46,7 +46,7 @@ class _Priced:
 
     def holds_for(self, context: ScoreContext) -> bool:
         arrays, mix = context.arrays, context.mix
-        if (now := (arrays.writes, arrays.layout, mix.changes, len(mix), context.devices)) == self._checked:
+        if (now := (arrays.writes, mix.changes, len(mix), context.devices)) == self._checked:
             return True
         if self._basis != self._basis_of(context):
             return False

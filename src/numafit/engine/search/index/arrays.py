@@ -48,9 +48,8 @@ class Arrays:
         self.roomiest_cell: Floats = np.zeros(0)  # the most that any of a node's cells has in the CPU grid
         self.equivalence_class: Ints = np.zeros(0, np.intp)  # equal where only name, labels and taints differ
         self.awaiting_report: Bools = np.zeros(0, np.bool_)
-        self.writes = 0
+        self.writes = 0  # grows with every change
         self.written: Ints = np.zeros(0, np.intp)  # for each column, `writes` when it last changed
-        self.layout = 0  # grows when the columns have changed
         self._largest_cell: dict[str, Floats] = {}
         self._scales: dict[str, float] = {}
         self._sizes_changed = False
@@ -96,7 +95,7 @@ class Arrays:
             self._classes.leave(entry)
         for column, entry in enumerate(entries):
             entry.column = column
-        self.entries, self._sizes_changed, self.layout = entries, True, self.layout + 1
+        self.entries, self._sizes_changed, self.writes = entries, True, self.writes + 1
         return before
 
     def update(self, entries: Iterable[NodeInfo]) -> None:
